@@ -1,0 +1,1 @@
+"""The studies, each run as ``python -m uhecr.benchmarks.<name>``."""

@@ -1,0 +1,159 @@
+"""How a dataset reaches a model, for training and for interpretation alike."""
+
+import copy
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, Protocol, runtime_checkable
+
+import numpy as np
+import torch
+import xarray as xr
+
+from uhecr._arrays import as_array, count
+from uhecr._progress import track
+from uhecr.data.schema import example_dimension
+
+# Examples that are read together, that are shuffled together, and that are evaluated together.
+_BLOCK = {"event": 1024, "sky": 64}
+_BUFFER_BLOCKS = 32
+_BATCH = {"event": 256, "sky": 4}
+
+
+class Examples(Protocol):
+    """Examples in memory, from which an array of indices cuts the input of ``model(batch)``."""
+
+    def __len__(self) -> int: ...
+
+    def __getitem__(self, indices: Any) -> Any: ...
+
+
+@runtime_checkable
+class DatasetModel(Protocol):
+    """What :mod:`uhecr.training` and :mod:`uhecr.interpret` may ask of a model.
+
+    Every method is optional until something needs it. Without ``examples`` a model receives
+    :class:`ShowerGraphs`; without ``predictions`` its raw output is reported.
+    """
+
+    def examples(self, dataset: xr.Dataset) -> Examples:
+        """Turn a part of a dataset into tensors."""
+
+    def prepare(self, dataset: Any) -> None:
+        """Note what is needed of the training data, such as scales, before the first step."""
+
+    def loss(self, batch: Any) -> torch.Tensor:
+        """Return the loss of each example."""
+
+    def predictions(self, batch: Any) -> dict[str, Any]:
+        """Return the results of a batch, by name, as (dimensions, tensor, attributes)."""
+
+    def annotate(self, prediction: xr.Dataset, dataset: xr.Dataset) -> xr.Dataset:
+        """Add to the predictions for a whole dataset, such as flags and coordinates."""
+
+    def tokens(self, batch: Any) -> torch.Tensor:
+        """Return the sensor or particle (sample, token) behind each token; -1 for padding."""
+
+
+def examples(model: Any, dataset: xr.Dataset) -> Examples:
+    """Return ``dataset`` in the form that ``model`` takes."""
+    if hasattr(model, "examples"):
+        return model.examples(dataset)
+    from uhecr.data.graphs import ShowerGraphs
+
+    return ShowerGraphs(dataset)
+
+
+def to_model(batch: Any, model: Any) -> Any:
+    """Move a batch to the model's device, and to float64 if the model is."""
+    weight = next(model.parameters(), None) if isinstance(model, torch.nn.Module) else None
+    if weight is None:
+        return batch
+
+    def move(value: Any) -> Any:
+        if isinstance(value, torch.Tensor):
+            widen = value.is_floating_point() and weight.dtype == torch.float64
+            return value.to(weight.device, weight.dtype if widen else None)
+        if isinstance(value, dict):
+            return {key: move(item) for key, item in value.items()}
+        if isinstance(value, tuple | list):
+            return getattr(value, "_make", type(value))(map(move, value))
+        return copy.copy(value).apply(move) if hasattr(value, "apply") else value
+
+    return move(batch)
+
+
+def batches(model: Any, dataset: xr.Dataset, batch_size: int | None = None) -> Iterator[Any]:
+    """Yield the whole dataset in order, as inputs of ``model``, reading it block by block."""
+    dimension = example_dimension(dataset)
+    size = count("batch_size", _BATCH[dimension] if batch_size is None else batch_size)
+    step = size * max(1, _BLOCK[dimension] // size)
+    if not dataset.sizes[dimension]:
+        raise ValueError(f"the dataset is empty: its dimension {dimension!r} has length 0")
+    for start in track(range(0, dataset.sizes[dimension], step), "Evaluating"):
+        block = examples(model, dataset.isel({dimension: slice(start, start + step)}))
+        for first in range(0, len(block), size):
+            yield to_model(block[np.arange(first, min(first + size, len(block)))], model)
+
+
+def shuffled_batches(
+    model: Any, dataset: xr.Dataset, batch_size: int, seed: int, start: int = 0
+) -> Iterator[Any]:
+    """Yield training batches without end, from batch number ``start``.
+
+    Each epoch shuffles blocks of neighbouring examples, then the examples within a buffer of 32
+    blocks, so memory does not grow with the dataset. The seed alone fixes the order.
+    """
+    dimension = example_dimension(dataset)
+    total, size = dataset.sizes[dimension], count("batch_size", batch_size)
+    block = size * max(1, _BLOCK[dimension] // size)
+    blocks = -(-total // block)
+    epoch, skip = divmod(start, -(-total // size))
+    held, buffer = np.empty(0), None
+    while True:
+        rng = np.random.default_rng([seed, epoch])
+        for group in np.array_split(rng.permutation(blocks), -(-blocks // _BUFFER_BLOCKS)):
+            members = (np.sort(group)[:, None] * block + np.arange(block)).ravel()
+            members = members[members < total]
+            order = rng.permutation(len(members))
+            for first in range(0, len(members), size):
+                if skip:
+                    skip -= 1
+                    continue
+                if buffer is None or (held is not members and not np.array_equal(held, members)):
+                    buffer = examples(model, dataset.isel({dimension: members}))
+                held = members
+                yield buffer[order[first : first + size]]
+        epoch += 1
+
+
+@contextmanager
+def evaluating(model: Any) -> Iterator[None]:
+    """Put a model in evaluation mode, and afterwards each of its modules back as it was."""
+    modes = {m: m.training for m in model.modules()} if isinstance(model, torch.nn.Module) else {}
+    try:
+        if modes:
+            model.eval()
+        yield
+    finally:
+        for module, mode in modes.items():
+            module.training = mode
+
+
+def model_outputs(model: Any, dataset: xr.Dataset, batch_size: int | None = None) -> xr.Dataset:
+    """Return a model's ``predictions`` for a dataset, or else its raw ``output``."""
+    dimension = example_dimension(dataset)
+
+    def evaluate(batch: Any) -> dict[str, Any]:
+        if hasattr(model, "predictions"):
+            return model.predictions(batch)
+        output = model(batch)
+        return {"output": (("component",), output.reshape(len(output), -1), {})}
+
+    with evaluating(model), torch.no_grad():
+        parts = [evaluate(batch) for batch in batches(model, dataset, batch_size)]
+    variables = {
+        name: ((dimension, *dims), np.concatenate([as_array(p[name][1]) for p in parts]), attrs)
+        for name, (dims, _, attrs) in parts[0].items()
+    }
+    labels = {name: c for name, c in dataset.coords.items() if c.dims == (dimension,)}
+    return xr.Dataset(variables, labels)

@@ -1,0 +1,5 @@
+"""What a model learned: statistics with intervals and null tests, for any torch model."""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

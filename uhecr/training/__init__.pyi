@@ -1,0 +1,2 @@
+from .fitting import fit as fit
+from .fitting import predict as predict

@@ -1,0 +1,136 @@
+"""Fit a model to data, and apply it."""
+
+import hashlib
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+import xarray as xr
+
+from uhecr._arrays import count, positive
+from uhecr._files import PathLike
+from uhecr.data.feeding import model_outputs, shuffled_batches
+from uhecr.data.schema import example_dimension
+from uhecr.training.checkpoint import RunState, load_run
+
+_BATCH_SIZE = {"event": 128, "sky": 8}
+
+
+def fit(
+    model: Any,
+    source: Any,
+    *,
+    epochs: float | None = None,
+    seconds: float | None = None,
+    seed: int = 0,
+    batch_size: int | None = None,
+    learning_rate: float = 3e-3,
+    weight_decay: float = 0.05,
+    watch: Sequence[str] = (),
+    checkpoint: PathLike | None = None,
+    accelerator: str = "auto",
+) -> xr.Dataset:
+    """Train a model in place, with AdamW and one cycle of the learning rate.
+
+    Parameters
+    ----------
+    model : Module
+        With a method ``loss(batch)``; see :class:`uhecr.data.DatasetModel`.
+    source : Dataset
+        In memory or opened from a store, which is then streamed.
+    epochs, seconds : float
+        The length of the run; give one of them. With ``epochs``, the seed and the initial weights
+        fix the result on a given CPU. With ``seconds`` the number of steps varies.
+    batch_size : int, optional
+        128 events by default.
+    weight_decay : float
+        Of matrices. A model may name exceptions in a dict ``weight_decays``.
+    watch : sequence of str
+        Tensor attributes of the model to record along the way, such as ``"positional_encoding"``.
+    checkpoint : path, optional
+        A file that is rewritten every 15 s. If it exists, the run continues from it.
+    accelerator : str
+        As in Lightning. The model returns to the CPU afterwards.
+
+    Returns
+    -------
+    Dataset
+        ``loss``, ``step``, ``examples`` seen, ``seconds`` and the watched tensors, along ``record``.
+    """
+    from uhecr.training.loop import Loop  # Lightning takes seconds to import
+
+    if not hasattr(model, "loss"):
+        raise TypeError(f"{type(model).__name__} needs a method loss(batch) to be trained")
+    lengths = {"epochs": epochs, "seconds": seconds}
+    length = {name: float(positive(name, v)) for name, v in lengths.items() if v is not None}
+    if len(length) != 1:
+        raise ValueError(f"give exactly one of {' and '.join(lengths)}")
+    dimension = example_dimension(source)
+    total = count("the number of training examples", source.sizes[dimension])
+    batch_size = count("batch_size", _BATCH_SIZE[dimension] if batch_size is None else batch_size)
+
+    def progress(run: RunState) -> float:
+        return run.seconds / seconds if seconds else run.examples / (total * length["epochs"])
+
+    settings = length | {
+        "seed": seed,
+        "batch_size": batch_size,
+        "learning_rate": float(positive("learning_rate", learning_rate)),
+        "weight_decay": weight_decay,
+        "watch": list(watch),
+        "data": _fingerprint(source, dimension),
+        "model": model.configuration() if hasattr(model, "configuration") else repr(model),
+    }
+    path = None if checkpoint is None else Path(checkpoint)
+    optimizer = _optimizer(model, weight_decay)
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(seed)
+        if path and path.exists():
+            run = load_run(path, settings, model, optimizer)
+        else:
+            run = RunState(settings)
+            if hasattr(model, "prepare"):
+                model.prepare(source)
+        batches = shuffled_batches(model, source, batch_size, seed, start=run.step)
+        Loop(model, optimizer, run, progress, watch, path).complete(batches, accelerator)
+
+    history = xr.Dataset({key: ("record", [r[key] for r in run.records]) for key in run.records[0]})
+    for name, values in run.snapshots.items():
+        axes = [f"{name}_{k}" for k in range(values.ndim - 1)]
+        history[name] = (("record", *axes), values.numpy())
+    return history
+
+
+def _fingerprint(dataset: xr.Dataset, dimension: str) -> str:
+    """Identify a dataset by its size and a sample of its numbers."""
+    sample = dataset.isel({dimension: slice(None, None, max(1, dataset.sizes[dimension] // 16))})
+    content = hashlib.sha256(str(sorted(dataset.sizes.items())).encode())
+    for name in sorted(sample.data_vars, key=str):
+        if sample[name].dtype.kind in "fiub":
+            content.update(sample[name].values.tobytes())
+    return content.hexdigest()
+
+
+def _optimizer(model: Any, weight_decay: float) -> torch.optim.Optimizer:
+    exceptions = getattr(model, "weight_decays", {})
+    groups: dict[float, list[torch.Tensor]] = {}
+    for name, parameter in model.named_parameters():
+        decay = exceptions.get(name, weight_decay if parameter.ndim > 1 else 0.0)
+        groups.setdefault(decay, []).append(parameter)
+    by_decay = [{"params": members, "weight_decay": decay} for decay, members in groups.items()]
+    return torch.optim.AdamW(by_decay, betas=(0.9, 0.99), fused=True)
+
+
+def predict(model: Any, dataset: xr.Dataset, batch_size: int | None = None) -> xr.Dataset:
+    """Apply a model to a dataset, in evaluation mode and on the model's device.
+
+    Returns
+    -------
+    Dataset
+        For a shower network: each target, its standard uncertainty ``<target>_error``, the flag
+        ``in_range``, and in ``out_of_range`` the quantities in which an event lies beyond the
+        training data.
+    """
+    prediction = model_outputs(model, dataset, batch_size)
+    return model.annotate(prediction, dataset) if hasattr(model, "annotate") else prediction
