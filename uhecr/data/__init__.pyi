@@ -13,6 +13,7 @@ from .graphs import to_graph as to_graph
 from .manifest import StoreError as StoreError
 from .schema import Status as Status
 from .schema import described as described
+from .schema import fingerprint as fingerprint
 from .showers import sensor_positions as sensor_positions
 from .showers import transform_showers as transform_showers
 from .store import open as open

@@ -170,4 +170,7 @@ def _fluorescence(eyes: list[dict[str, Any]]) -> dict[str, float]:
     if not measured:
         return {"xmax": np.nan, "xmax_error": np.nan}
     xmax, error = np.array(measured).T
-    return {"xmax": np.average(xmax, weights=error**-2.0), "xmax_error": (error**-2.0).sum() ** -0.5}
+    return {
+        "xmax": np.average(xmax, weights=error**-2.0),
+        "xmax_error": (error**-2.0).sum() ** -0.5,
+    }

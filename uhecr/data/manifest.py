@@ -5,6 +5,7 @@ of both. Readers see only what it lists, so chunks beyond the listed shapes do n
 """
 
 import json
+import re
 from pathlib import Path
 from typing import Any
 
@@ -73,6 +74,6 @@ class StrictStore(LocalStore):
 
     async def get(self, key: str, *args: Any, **kwargs: Any) -> Any:
         content = await super().get(key, *args, **kwargs)
-        if content is None and key.rpartition("/")[2].partition(".")[0] == "c":
+        if content is None and re.search(r"/c(/\d+)*$", key):
             raise StoreError(f"{self.root} is damaged: chunk {key} is missing")
         return content

@@ -1,5 +1,6 @@
 """The names and units that datasets share."""
 
+import hashlib
 from enum import IntEnum
 from typing import Any
 
@@ -73,3 +74,14 @@ def require_variables(dataset: xr.Dataset, names: Any, purpose: str) -> None:
             f"{purpose} needs the variables {missing}, but the dataset has only "
             f"{list(dataset.data_vars)}"
         )
+
+
+def fingerprint(dataset: xr.Dataset) -> str:
+    """Return a hash of a dataset's sizes and of a sample of its numbers, to recognise it by."""
+    dimension = example_dimension(dataset)
+    sample = dataset.isel({dimension: slice(None, None, max(1, dataset.sizes[dimension] // 16))})
+    content = hashlib.sha256(str(sorted(dataset.sizes.items())).encode())
+    for name in sorted(sample.data_vars, key=str):
+        if sample[name].dtype.kind in "fiub":
+            content.update(sample[name].values.tobytes())
+    return content.hexdigest()

@@ -66,7 +66,9 @@ def assemble_showers(
         **{name: on_grid(values, 0) for name, values in (per_hit or {}).items()},
     }
     dims = ("event", "sensor")
-    variables = {name: xr.Variable(dims[: a.ndim], a, described(name)) for name, a in arrays.items()}
+    variables = {
+        name: xr.Variable(dims[: a.ndim], a, described(name)) for name, a in arrays.items()
+    }
     packed = xr.Variable(("hit", "bin"), hits.trace, described("trace"))
     variables["trace"] = unpack(xr.Variable(dims, rows), packed)
     coordinates = {"event": np.arange(len(status)), **grid.coordinates()}

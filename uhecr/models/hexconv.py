@@ -40,7 +40,9 @@ class HexConvNet(ShowerModel):
         self.register_buffer("neighbours", torch.as_tensor(self.grid.neighbours), persistent=False)
         self.narrow = nn.Sequential(nn.LayerNorm(self.width), nn.Linear(self.width, 2 * channels))
         self.lift = HexConv(2 * channels, channels, mirrors, lifting=True)
-        self.convolutions = nn.ModuleList(HexConv(channels, channels, mirrors) for _ in range(layers))
+        self.convolutions = nn.ModuleList(
+            HexConv(channels, channels, mirrors) for _ in range(layers)
+        )
         self.widen = nn.Sequential(
             nn.Linear(self.width + 2 * channels, self.width),
             nn.SiLU(),

@@ -70,7 +70,12 @@ class ShowerModel(nn.Module):
         super().__init__()
         if isinstance(targets, str) or not targets:
             raise ValueError(f"targets must be a list of variable names, got {targets!r}")
-        self.grid, self.targets, self.bins, self.width = as_layout(grid), tuple(targets), bins, width
+        self.grid, self.targets, self.bins, self.width = (
+            as_layout(grid),
+            tuple(targets),
+            bins,
+            width,
+        )
         self.settings: dict[str, Any] = {}
         self.encoder = TraceEncoder(bins, width)
         self.head = nn.Sequential(
@@ -111,7 +116,9 @@ class ShowerModel(nn.Module):
         """Return the showers as graphs, if they lie on this model's grid."""
         layout = as_layout(dataset)
         if not self.grid.matches(layout):
-            raise ValueError(f"the showers lie on {layout}, but the model was built for {self.grid}")
+            raise ValueError(
+                f"the showers lie on {layout}, but the model was built for {self.grid}"
+            )
         if dataset.sizes.get("bin", self.bins) != self.bins:
             raise ValueError(
                 f"the traces have {dataset.sizes['bin']} bins, but the model takes {self.bins}"
@@ -128,7 +135,9 @@ class ShowerModel(nn.Module):
             if name in LOGARITHMIC:
                 require(f"the target {name}", values, values > 0, "positive")
         if self.trained_range.is_empty:
-            columns = np.stack([dataset[name].values for name in self.targets], axis=-1, dtype=float)
+            columns = np.stack(
+                [dataset[name].values for name in self.targets], axis=-1, dtype=float
+            )
             y = self._linearised(torch.from_numpy(columns))
             spread = y.std(dim=0, correction=0)
             self.centre.copy_(y.mean(dim=0))

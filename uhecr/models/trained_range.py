@@ -77,7 +77,9 @@ class TrainedRange(nn.Module):
                 values[:, k] = showers[_QUANTITIES[k]].values
         if fit or np.isnan(values[:, 1:3]).any() or bool(self.low[2] > self.high[2]):
             signal = np.where(triggered, showers["signal"].values, 0)
-            result = fit_shower(sensor_positions(showers), showers["time"], signal, showers["saturated"])
+            result = fit_shower(
+                sensor_positions(showers), showers["time"], signal, showers["saturated"]
+            )
             values[:, 1] = np.where(np.isnan(values[:, 1]), result.zenith, values[:, 1])
             values[:, 3] = result.s1000
         return values

@@ -24,7 +24,8 @@ class ShowerTransformer(ShowerModel):
     encoding_start : float
         Width of the noise from which the encodings start.
     encoding_decay : float
-        AdamW weight decay of the encodings, which lets early noise fade.
+        Weight decay of the encodings, which lets early noise fade. They learn by plain AdamW, at
+        ten times the learning rate of the other weights.
     **shared
         Arguments of :class:`ShowerModel`.
     """
@@ -35,7 +36,7 @@ class ShowerTransformer(ShowerModel):
         layers: int = 2,
         heads: int = 5,
         encoding_start: float = 1e-4,
-        encoding_decay: float = 1.0,
+        encoding_decay: float = 0.4,
         **shared: Any,
     ) -> None:
         super().__init__(grid, **shared)
@@ -45,7 +46,8 @@ class ShowerTransformer(ShowerModel):
             "encoding_start": encoding_start,
             "encoding_decay": encoding_decay,
         }
-        self.weight_decays = {"encoding.weight": encoding_decay}
+        # At the other weights' pace the encodings grow too slowly to tell similar orbits apart.
+        self.optimizer_settings = {"encoding.weight": {"weight_decay": encoding_decay, "pace": 10}}
         self.encoding = PositionalEncoding(len(self.grid), self.width, encoding_start)
         self.blocks = nn.ModuleList(
             TransformerBlock(self.width, heads, self.width) for _ in range(layers)

@@ -3,12 +3,21 @@
 import torch
 from torch import Tensor, nn
 
+_DURATIONS = 4
+_CLIPPED_SIGNAL = 2000.0  # VEM; about where a tank saturates
+
 
 class TraceEncoder(nn.Module):
     r"""Reduce one sensor's trace, signal, time and saturation to ``width`` latent values.
 
-    A two-layer perceptron, shared by all sensors, reads the trace as :math:`\ln(1 + S_k)` and as
-    its cumulative share of the charge. The second shows the shape whatever the size.
+    A two-layer perceptron, shared by all sensors, reads the trace as :math:`\ln(1 + S_k)`, and
+    through four durations :math:`\ln \sum_k (1 - C_k)^p` with p = 1, 2, 4, 8. Here :math:`C_k` is
+    the share of the charge up to bin k, so the sum is the mean wait for the first of p particles:
+    a smooth relative of the rise time.
+
+    A saturated sensor contributes only its time and the fact that it saturated. Its trace and
+    signal depend on the electronics and on the first 600 m around the axis, where simulations
+    and real detectors differ most.
 
     Examples
     --------
@@ -18,21 +27,23 @@ class TraceEncoder(nn.Module):
 
     def __init__(self, bins: int, width: int = 130) -> None:
         super().__init__()
-        # The cumulative charge is smooth, so every fourth bin is enough.
-        self.shape = nn.Linear(bins + len(range(0, bins, 4)), width)
-        self.summary = nn.Linear(4, width, bias=False)
+        self.shape = nn.Linear(bins, width)
+        self.summary = nn.Linear(4 + _DURATIONS, width, bias=False)
         self.output = nn.Sequential(nn.SiLU(), nn.Linear(width, width))
 
     def forward(self, x: Tensor, trace: Tensor) -> Tensor:
         """Encode ``x`` (node, 3) and ``trace`` (node, bin), in physical units."""
         signal, time, saturated = x.unbind(dim=-1)
-        trace = trace.clamp(min=0)
+        trace = trace.clamp(min=0) * (1 - saturated[:, None])
+        signal = signal.clamp(max=_CLIPPED_SIGNAL).lerp(x.new_tensor(_CLIPPED_SIGNAL), saturated)
+        # The constants bring each input to about zero mean and unit spread.
+        summary = [signal.log1p() / 1.5 - 2.3, time / 3000, time.abs() / 3000, saturated]
         charge = trace.cumsum(dim=-1)
-        share = charge[:, ::4] / (charge[:, -1:] + 1)
-        shape = torch.cat([trace.log1p() / 2, 2 * share - 1], dim=-1)
-        time = time / 3000
-        summary = torch.stack([signal.log1p() / 2 - 1.7, time, time.abs(), saturated], dim=-1)
-        return self.output(self.shape(shape) + self.summary(summary))
+        to_come = 1 - charge / (charge[:, -1:] + 0.1)
+        for order in range(_DURATIONS):
+            summary.append(1.5 * to_come.sum(dim=-1).log1p() - 4.5 + 0.75 * order)
+            to_come = to_come.square() + 1e-6  # the floor avoids slow subnormal numbers
+        return self.output(self.shape(trace.log1p() / 5) + self.summary(torch.stack(summary, -1)))
 
 
 class PositionalEncoding(nn.Module):

@@ -1,9 +1,3 @@
-from .xmax import HADRONIC_MODELS as HADRONIC_MODELS
-from .xmax import gumbel_parameters as gumbel_parameters
-from .xmax import sample_muon_number as sample_muon_number
-from .xmax import sample_xmax as sample_xmax
-from .xmax import xmax_density as xmax_density
-from .xmax import xmax_moments as xmax_moments
 from .reconstruction import ShowerFit as ShowerFit
 from .reconstruction import axis_coordinates as axis_coordinates
 from .reconstruction import energy_from_s1000 as energy_from_s1000
@@ -11,3 +5,9 @@ from .reconstruction import fit_shower as fit_shower
 from .reconstruction import rise_time as rise_time
 from .reconstruction import rise_time_at_1000 as rise_time_at_1000
 from .reconstruction import shower_axis as shower_axis
+from .xmax import HADRONIC_MODELS as HADRONIC_MODELS
+from .xmax import gumbel_parameters as gumbel_parameters
+from .xmax import sample_muon_number as sample_muon_number
+from .xmax import sample_xmax as sample_xmax
+from .xmax import xmax_density as xmax_density
+from .xmax import xmax_moments as xmax_moments

@@ -29,7 +29,9 @@ def shower_profiles(showers: xr.Dataset, resamples: int = 200) -> xr.Dataset:
     """
     core = np.stack([showers["core_x"], showers["core_y"], np.zeros(showers.sizes["event"])], -1)
     axis = reconstruction.shower_axis(showers["zenith"], showers["azimuth"])
-    along, distance = reconstruction.axis_coordinates(sensor_positions(showers) - core[:, None], axis)
+    along, distance = reconstruction.axis_coordinates(
+        sensor_positions(showers) - core[:, None], axis
+    )
     triggered = showers["status"].values == Status.TRIGGERED
     usable = triggered & ~showers["saturated"].values & (distance > 500) & (distance < 2700)
     values = [
@@ -88,7 +90,9 @@ def compare_showers(real: xr.Dataset, repeats: int = 20, seed: int = 0) -> xr.Da
     real = real.isel(event=real["zenith"].values < 60)
     settings = {"masses": {28: 1.0}, "grid": as_layout(real), "bins": real.sizes["bin"]}
     simulated = showers_like(real, repeats, seed, **settings)
-    both = xr.concat([shower_profiles(real), shower_profiles(simulated, 30)], "origin", join="inner")
+    both = xr.concat(
+        [shower_profiles(real), shower_profiles(simulated, 30)], "origin", join="inner"
+    )
     ratio = both["profile"][1] / both["profile"][0]
     tolerance = xr.DataArray(list(_TOLERANCES.values()), dims="quantity")
     return both.assign(

@@ -1,7 +1,7 @@
 """The state of a training run in one safetensors file, so that resuming runs no code."""
 
 import json
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -29,18 +29,36 @@ class RunState:
     """Watched parameters, stacked over the records."""
 
 
+def _split(value: Any, tensors: dict[str, Tensor]) -> Any:
+    """Return ``value`` as JSON, in which each tensor is replaced by its key in ``tensors``."""
+    if isinstance(value, Tensor):
+        tensors[key := str(len(tensors))] = value.detach().cpu().contiguous().clone()
+        return {"tensor": key}
+    if isinstance(value, dict):  # as pairs, since JSON would turn integer keys into text
+        return {"items": [[key, _split(item, tensors)] for key, item in value.items()]}
+    return [_split(item, tensors) for item in value] if isinstance(value, list | tuple) else value
+
+
+def _join(value: Any, tensors: dict[str, Tensor]) -> Any:
+    if isinstance(value, dict) and "tensor" in value:
+        return tensors[value["tensor"]].clone()
+    if isinstance(value, dict):
+        return {key: _join(item, tensors) for key, item in value["items"]}
+    return [_join(item, tensors) for item in value] if isinstance(value, list) else value
+
+
 def save_run(path: Path, run: RunState, model: nn.Module, optimizer: torch.optim.Optimizer) -> None:
     """Replace the checkpoint at ``path`` in one step."""
-    tensors = {f"model/{key}": value for key, value in model.state_dict().items()}
-    tensors |= {f"snapshot/{key}": value for key, value in run.snapshots.items()}
-    for index, moments in optimizer.state_dict()["state"].items():
-        tensors |= {f"optimizer/{index}/{key}": value for key, value in moments.items()}
-    tensors["random/cpu"] = torch.get_rng_state()
-    plain = {key: value for key, value in asdict(run).items() if key != "snapshots"}
-    metadata = {"uhecr_checkpoint": to_json({"format": FORMAT, "run": plain})}
-    copies = {key: value.detach().cpu().contiguous().clone() for key, value in tensors.items()}
+    state = {
+        "run": vars(run),
+        "model": model.state_dict(),
+        "optimizer": optimizer.state_dict(),
+        "random": torch.get_rng_state(),
+    }
+    tensors: dict[str, Tensor] = {}
+    header = to_json({"format": FORMAT, "state": _split(state, tensors)})
     with staged_file(path) as stage:
-        safetensors.torch.save_file(copies, stage, metadata)
+        stage.write_bytes(safetensors.torch.save(tensors, {"uhecr_checkpoint": header}))
 
 
 def load_run(
@@ -53,19 +71,11 @@ def load_run(
     except (safetensors.SafetensorError, KeyError, TypeError, ValueError) as error:
         raise ValueError(f"{path} exists and is not a uhecr checkpoint") from error
     require_format(path, header["format"], FORMAT)
-    stored, wanted = header["run"]["settings"], json.loads(to_json(settings))
+    state = _join(header["state"], safetensors.torch.load(path.read_bytes()))
+    stored, wanted = state["run"]["settings"], json.loads(to_json(settings))
     if changed := [key for key in stored | wanted if stored.get(key) != wanted.get(key)]:
         raise ValueError(f"{path} belongs to a run with another {', '.join(changed)}")
-
-    parts: dict[str, dict[str, Tensor]] = {"model": {}, "snapshot": {}, "optimizer": {}, "random": {}}
-    for name, tensor in safetensors.torch.load(path.read_bytes()).items():
-        part, key = name.split("/", 1)
-        parts[part][key] = tensor.clone()
-    moments: dict[int, dict[str, Tensor]] = {}
-    for name, tensor in parts["optimizer"].items():
-        index, key = name.split("/")
-        moments.setdefault(int(index), {})[key] = tensor
-    model.load_state_dict(parts["model"])
-    optimizer.load_state_dict(optimizer.state_dict() | {"state": moments})
-    torch.set_rng_state(parts["random"]["cpu"])
-    return RunState(**header["run"], snapshots=parts["snapshot"])
+    model.load_state_dict(state["model"])
+    optimizer.load_state_dict(state["optimizer"])
+    torch.set_rng_state(state["random"])
+    return RunState(**state["run"])

@@ -69,7 +69,9 @@ class Loop(lightning.LightningModule):
     def configure_optimizers(self) -> torch.optim.Optimizer:
         return self.optimizer
 
-    def transfer_batch_to_device(self, batch: Any, device: torch.device, dataloader_idx: int) -> Any:
+    def transfer_batch_to_device(
+        self, batch: Any, device: torch.device, dataloader_idx: int
+    ) -> Any:
         return to_model(batch, self.model)
 
     def on_train_start(self) -> None:
@@ -80,8 +82,9 @@ class Loop(lightning.LightningModule):
 
     def training_step(self, batch: Any) -> None:
         run = self.run
+        rate = run.settings["learning_rate"] * one_cycle(self.progress(run))
         for group in self.optimizer.param_groups:
-            group["lr"] = run.settings["learning_rate"] * one_cycle(self.progress(run))
+            group["lr"] = rate * group["pace"]
         losses: Tensor = self.model.loss(batch)
         loss = losses.mean()
         self.optimizer.zero_grad()

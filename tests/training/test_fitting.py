@@ -1,0 +1,70 @@
+import numpy as np
+import pytest
+import torch
+
+from uhecr import data, interpret, models, simulate, training
+from uhecr.training import loop
+
+
+def small(grid):
+    torch.manual_seed(0)
+    return models.ShowerTransformer(grid, width=20, layers=1)
+
+
+def same_weights(a, b):
+    return all(torch.equal(x, y) for x, y in zip(a.parameters(), b.parameters(), strict=True))
+
+
+def test_a_network_learns_with_honest_errors(grid):
+    model, test = small(grid), simulate.showers(1000, seed=2)
+    history = training.fit(
+        model, simulate.showers(6000, seed=1), epochs=4, batch_size=32, learning_rate=0.01
+    )
+    result = interpret.accuracy(training.predict(model, test), test)
+    assert history.examples[-1] == 24_000
+    assert result.resolution.sel(target="xmax") < 0.6 * test.xmax.std()
+    assert result.resolution.sel(target="energy") < 0.16
+    assert np.allclose(result.pull_width, 1, atol=0.15)
+
+
+def test_interrupted_training_from_a_store_gives_the_same_weights(
+    grid, showers, tmp_path, monkeypatch
+):
+    options = {"epochs": 2, "batch_size": 32, "watch": ["positional_encoding"]}
+    expected = training.fit(undisturbed := small(grid), showers, **options)
+    data.write(showers, tmp_path / "showers")
+    options |= {"source": data.open(tmp_path / "showers"), "checkpoint": tmp_path / "checkpoint"}
+    monkeypatch.setattr(loop, "_CHECKPOINT_SECONDS", 0)
+    model, calls = small(grid), iter(range(25))
+    model.encoder.register_forward_hook(lambda *_: None if next(calls, None) is not None else 1 / 0)
+    with pytest.raises(ZeroDivisionError):
+        training.fit(model, **options)
+    history = training.fit(resumed := small(grid), **options)
+    assert same_weights(undisturbed, resumed)
+    assert history.drop_vars("seconds").identical(expected.drop_vars("seconds"))
+    with pytest.raises(ValueError, match="another seed"):
+        training.fit(small(grid), seed=1, **options)
+
+
+def test_a_nan_loss_stops_before_it_reaches_the_weights(grid, showers):
+    model = small(grid)
+    model.head.register_forward_hook(lambda _, __, output: output * np.nan)
+    with pytest.raises(FloatingPointError, match="loss is not finite at step 0"):
+        training.fit(model, showers, epochs=1)
+    assert same_weights(model, small(grid))
+
+
+def test_a_time_budget_is_kept(grid, showers):
+    seconds = training.fit(small(grid), showers, seconds=0.3).seconds
+    assert seconds[-2] < 0.3 <= seconds[-1]
+
+
+def test_bad_requests_are_named(grid, showers):
+    with pytest.raises(ValueError, match="exactly one of"):
+        training.fit(small(grid), showers)
+    with pytest.raises(ValueError, match="xmax must be known"):
+        training.fit(
+            small(grid), showers.assign(xmax=showers.xmax.where(showers.mass > 1)), epochs=1
+        )
+    with pytest.raises(ValueError, match="muon_number"):
+        training.fit(small(grid), showers.drop_vars("muon_number"), epochs=1)

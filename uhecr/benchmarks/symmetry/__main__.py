@@ -1,0 +1,61 @@
+"""Run the symmetry study."""
+
+import xarray as xr
+
+from uhecr import data, geometry, plot
+from uhecr.benchmarks.study import Study, run_command, stack
+from uhecr.benchmarks.symmetry import findings, report, report_experiments, report_real
+from uhecr.benchmarks.symmetry.experiments import further_experiments
+from uhecr.benchmarks.symmetry.measurements import measure, measure_real
+from uhecr.benchmarks.symmetry.options import Options
+from uhecr.benchmarks.symmetry.runs import Trainer
+
+
+def run(options: Options) -> None:
+    """Train, measure, and write the study's folder."""
+    size, real = options.size, None
+    # Inputs are read first, so that a wrong path costs no training time.
+    given = data.open(options.data) if options.data else None
+    if options.real:
+        window = (
+            {} if given is None else {"grid": geometry.as_layout(given), "bins": given.sizes["bin"]}
+        )
+        real = data.read_auger_events(options.real, **window)  # type: ignore[arg-type]
+    configuration = {
+        "study": "symmetry",
+        "preset": options.preset,
+        "seed": options.seed,
+        "events": size.events,
+        "epochs": size.epochs,
+        "data": None if given is None else data.fingerprint(given),
+    }
+    study = Study(options.folder, configuration)
+    trainer = Trainer(study, options, given)
+    seeds = range(options.seed, options.seed + size.seeds)
+    by_seed = {seed: measure(trainer, seed) for seed in seeds}
+    groups = {
+        name: stack({seed: found[name] for seed, found in by_seed.items()}, "seed")
+        for name in by_seed[options.seed]
+    }
+    if options.preset == "paper" and given is None:
+        groups |= further_experiments(trainer, seeds)
+    if real is not None:
+        groups |= measure_real(trainer, real)
+    results = xr.DataTree.from_dict(groups)
+
+    study.say("Drawing")
+    page = plot.Report("Did the Transformer learn the symmetry?", study.folder)
+    with plot.style():
+        report.introduction(page, results, simulated=given is None)
+        report.encodings(page, results)
+        report.networks(page, results)
+        if "experiments" in results:
+            report_experiments.further_experiments(page, results)
+        if "real" in results:
+            report_real.real_showers(page, results)
+    page.write()
+    study.finish(results, findings.summary(results), findings.model_rows(results))
+
+
+if __name__ == "__main__":
+    run_command(Options, run)

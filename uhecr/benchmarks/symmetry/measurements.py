@@ -1,0 +1,125 @@
+"""The numbers of the symmetry study."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from uhecr import interpret, simulate, stats, training
+from uhecr.benchmarks.study import stack
+from uhecr.benchmarks.symmetry.runs import Run, Trainer
+
+_EQUIVARIANCE_EVENTS = 500
+_INTERVENTION_EVENTS = 2000
+
+
+def measure(trainer: Trainer, seed: int) -> dict[str, xr.Dataset]:
+    """Train all networks and controls with one seed, and evaluate them on the test showers."""
+    networks, grid, test = trainer.networks(seed), trainer.grid, trainer.test
+    transformers = {"transformer": networks["transformer"], **trainer.controls(seed)}
+    trainer.study.say("Measuring")
+    encodings = {name: run.model.positional_encoding for name, run in transformers.items()}
+    cosine = stack({n: interpret.cosine_similarity(e, grid) for n, e in encodings.items()}, "run")
+    predictions = _predictions(trainer, networks, test)
+    few, some = (test.isel(event=slice(n)) for n in (_EQUIVARIANCE_EVENTS, _INTERVENTION_EVENTS))
+    residuals = stack({n: interpret.residuals(p, test) for n, p in predictions.items()}, "model")
+    return {
+        "cosine": cosine.to_dataset(),
+        "orbits": stack({n: interpret.orbit_test(e, grid) for n, e in encodings.items()}, "run"),
+        "growth": stack({n: _growth(r, grid) for n, r in transformers.items() if r.history}, "run"),
+        "intervention": interpret.encoding_intervention(networks["transformer"].model, some),
+        "accuracy": stack(
+            {n: interpret.accuracy(p, test) for n, p in predictions.items()}, "model"
+        ),
+        "residuals": residuals,
+        "gain": _gain_over_classical(residuals),
+        "equivariance": _equivariance(networks, few),
+        "cost": stack({name: _cost(run) for name, run in networks.items()}, "model"),
+    }
+
+
+def _predictions(
+    trainer: Trainer, networks: Mapping[str, Run], showers: xr.Dataset
+) -> dict[str, xr.Dataset]:
+    predictions = {name: training.predict(run.model, showers) for name, run in networks.items()}
+    return predictions | {"classical": trainer.classical.predict(showers)}
+
+
+def _equivariance(networks: Mapping[str, Run], showers: xr.Dataset) -> xr.Dataset:
+    errors = {n: interpret.equivariance_error(run.model, showers) for n, run in networks.items()}
+    return stack(errors, "model")
+
+
+def _growth(run: Run, grid: Any) -> xr.Dataset:
+    tests = [
+        interpret.orbit_test(e, grid, permutations=1) for e in run.history["positional_encoding"]
+    ]
+    scores = xr.concat([test[["score", "score_low", "score_high"]] for test in tests], "record")
+    return scores.assign(events_seen=run.history["examples"], loss=run.history["loss"])
+
+
+def _gain_over_classical(residuals: xr.Dataset) -> xr.Dataset:
+    """The classical resolution minus each network's, paired event by event."""
+    residual = residuals["residual"].transpose("event", "model", "target")
+    gain = stats.bootstrap(lambda r: r[:, -1:].std(0) - r[:, :-1].std(0), residual, resamples=400)
+    coords = {"model": residuals["model"].values[:-1], "target": residuals["target"].values}
+    return xr.Dataset(gain.variables("gain", ("model", "target")), coords)
+
+
+def _cost(run: Run) -> xr.Dataset:
+    last = run.history.isel(record=-1)
+    weights = sum(parameter.numel() for parameter in run.model.parameters())
+    return xr.Dataset(
+        {"weights": weights, "events_seen": last["examples"], "seconds": last["seconds"]}
+    )
+
+
+def over_seeds(result: xr.Dataset) -> xr.Dataset:
+    """Average over seeds; with several, the intervals become those of that mean."""
+    mean = result.mean("seed")
+    if result.sizes["seed"] > 1:
+        for name in [str(name) for name in result if f"{name}_low" in result]:
+            estimate = stats.mean_interval(result[name].transpose("seed", ...))
+            mean = mean.assign(estimate.variables(name, mean[name].dims))
+    return mean
+
+
+def measure_real(trainer: Trainer, real: xr.Dataset) -> dict[str, xr.Dataset]:
+    """Apply the first seed's networks to real showers."""
+    trainer.study.say("Applying the networks to the real showers")
+    networks = trainer.networks(trainer.seed)
+    predictions = _predictions(trainer, networks, real)
+    for name in ("in_range", "out_of_range"):  # the calibration saw the same showers
+        predictions["classical"][name] = predictions["transformer"][name]
+    vertical = real["zenith"].values < 60
+    events = real.drop_dims("sensor")
+    shown = np.argsort(real["zenith"].values)[np.unique([0, len(vertical) // 2, len(vertical) - 1])]
+    results = {
+        "events": events.assign(signal=real["signal"].sum("sensor")),
+        "displays": real.isel(event=shown),
+        "predictions": stack(predictions, "model"),
+        "equivariance": _equivariance(networks, real),
+    }
+    for name, chosen in (("energy", vertical), ("xmax", vertical & real["xmax"].notnull().values)):
+        if name in trainer.targets and chosen.any():
+            compared = {
+                model: _against_auger(
+                    prediction.isel(event=chosen), events.isel(event=chosen), name
+                )
+                for model, prediction in predictions.items()
+            }
+            results[name] = stack(compared, "model")
+    if vertical.sum() >= 20:
+        results["simulator"] = simulate.compare_showers(real, seed=trainer.seed)
+    return {f"real/{name}": result for name, result in results.items()}
+
+
+def _against_auger(prediction: xr.Dataset, events: xr.Dataset, name: str) -> xr.Dataset:
+    residual = interpret.residuals(prediction, events)["residual"].sel(target=name)
+    if name == "energy":
+        centre = stats.bootstrap(np.median, np.exp(residual)).variables("ratio")
+    else:
+        centre = stats.bootstrap(np.mean, residual).variables("offset")
+    scatter = stats.bootstrap(np.std, residual).variables("scatter")
+    return xr.Dataset(centre | scatter | {"events": len(residual)})

@@ -1,0 +1,12 @@
+from .canvas import panels as panels
+from .canvas import style as style
+from .report import Report as Report
+from .sensors import cosine_panels as cosine_panels
+from .sensors import event_display as event_display
+from .sensors import hex_map as hex_map
+from .sensors import shower_comparison as shower_comparison
+from .statistics import agreement as agreement
+from .statistics import curves as curves
+from .statistics import intervals as intervals
+from .statistics import null_test as null_test
+from .statistics import pulls as pulls
