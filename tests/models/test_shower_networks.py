@@ -22,8 +22,8 @@ def randomised(model):
     ("build", "invariant"),
     [
         (models.ShowerTransformer, 1),
-        (models.HexConvNet, 6),
-        (lambda grid: models.HexConvNet(grid, mirrors=True), 12),
+        (models.HexConvNet, 12),
+        (lambda grid: models.HexConvNet(grid, mirrors=False), 6),
         (models.EquivariantNet, 12),
     ],
 )

@@ -7,6 +7,7 @@ from torch import Tensor, nn
 from torch_geometric.data import Data
 
 from uhecr.models.shower import ShowerModel
+from uhecr.nn.encoders import scaled_readings
 from uhecr.nn.messages import EquivariantMessages
 
 
@@ -40,7 +41,7 @@ class EquivariantNet(ShowerModel):
         """Pass messages that depend on each edge's length, time step and signal ratio."""
         source, target = graphs.edge_index
         offset = ((graphs.pos[target] - graphs.pos[source]) / self.grid.spacing).to(latent.dtype)
-        reading = torch.stack([graphs.x[:, 0].log1p() / 2, graphs.x[:, 1] / 2000], dim=-1)
+        reading = scaled_readings(graphs.x)
         change = reading.index_select(0, target) - reading.index_select(0, source)
         edge = torch.cat([offset.norm(dim=-1, keepdim=True), change], dim=-1)
         vectors = self.upward(latent)[..., None] * latent.new_tensor([0, 0, 1])

@@ -13,7 +13,7 @@ from uhecr.nn.hexconv import HexConv
 
 
 class HexConvNet(ShowerModel):
-    """Hexagonal group convolutions; exactly invariant under rotations by 60°.
+    """Hexagonal group convolutions; exactly invariant under the lattice's symmetries.
 
     Parameters
     ----------
@@ -23,7 +23,7 @@ class HexConvNet(ShowerModel):
     layers : int
         Group convolutions after the lifting one.
     mirrors : bool
-        Also be invariant under the six mirrors, at up to four times the cost.
+        Include the six mirrors; without them only the six rotations hold.
     **shared
         Arguments of :class:`ShowerModel`.
     """
@@ -31,15 +31,15 @@ class HexConvNet(ShowerModel):
     neighbours: Tensor
 
     def __init__(
-        self, grid: Any, channels: int = 12, layers: int = 2, mirrors: bool = False, **shared: Any
+        self, grid: Any, channels: int = 8, layers: int = 2, mirrors: bool = True, **shared: Any
     ) -> None:
         super().__init__(grid, **shared)
         if not isinstance(self.grid, HexGrid):
             raise ValueError(f"HexConvNet needs a HexGrid, got {self.grid}")
         self.settings = {"channels": channels, "layers": layers, "mirrors": mirrors}
         self.register_buffer("neighbours", torch.as_tensor(self.grid.neighbours), persistent=False)
-        self.narrow = nn.Sequential(nn.LayerNorm(self.width), nn.Linear(self.width, 2 * channels))
-        self.lift = HexConv(2 * channels, channels, mirrors, lifting=True)
+        self.narrow = nn.Sequential(nn.LayerNorm(self.width), nn.Linear(self.width, 3 * channels))
+        self.lift = HexConv(3 * channels, channels, mirrors, lifting=True)
         self.convolutions = nn.ModuleList(
             HexConv(channels, channels, mirrors) for _ in range(layers)
         )

@@ -7,6 +7,13 @@ _DURATIONS = 4
 _CLIPPED_SIGNAL = 2000.0  # VEM; about where a tank saturates
 
 
+def scaled_readings(x: Tensor) -> Tensor:
+    """Return log signal and time (node, 2) at about unit spread, from a graph's ``x``."""
+    signal, time, saturated = x.unbind(dim=-1)
+    signal = signal.clamp(max=_CLIPPED_SIGNAL).lerp(x.new_tensor(_CLIPPED_SIGNAL), saturated)
+    return torch.stack([signal.log1p() / 1.5 - 2.3, time / 3000], dim=-1)
+
+
 class TraceEncoder(nn.Module):
     r"""Reduce one sensor's trace, signal, time and saturation to ``width`` latent values.
 
@@ -33,14 +40,12 @@ class TraceEncoder(nn.Module):
 
     def forward(self, x: Tensor, trace: Tensor) -> Tensor:
         """Encode ``x`` (node, 3) and ``trace`` (node, bin), in physical units."""
-        signal, time, saturated = x.unbind(dim=-1)
+        (signal, time), saturated = scaled_readings(x).unbind(dim=-1), x[:, 2]
         trace = trace.clamp(min=0) * (1 - saturated[:, None])
-        signal = signal.clamp(max=_CLIPPED_SIGNAL).lerp(x.new_tensor(_CLIPPED_SIGNAL), saturated)
-        # The constants bring each input to about zero mean and unit spread.
-        summary = [signal.log1p() / 1.5 - 2.3, time / 3000, time.abs() / 3000, saturated]
+        summary = [signal, time, time.abs(), saturated]
         charge = trace.cumsum(dim=-1)
         to_come = 1 - charge / (charge[:, -1:] + 0.1)
-        for order in range(_DURATIONS):
+        for order in range(_DURATIONS):  # the constants centre each duration
             summary.append(1.5 * to_come.sum(dim=-1).log1p() - 4.5 + 0.75 * order)
             to_come = to_come.square() + 1e-6  # the floor avoids slow subnormal numbers
         return self.output(self.shape(trace.log1p() / 5) + self.summary(torch.stack(summary, -1)))

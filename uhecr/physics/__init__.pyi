@@ -11,3 +11,10 @@ from .xmax import sample_muon_number as sample_muon_number
 from .xmax import sample_xmax as sample_xmax
 from .xmax import xmax_density as xmax_density
 from .xmax import xmax_moments as xmax_moments
+from .backtracking import Rays as Rays
+from .backtracking import backtrack as backtrack
+from .backtracking import trace_rays as trace_rays
+from .backtracking import turbulent_width as turbulent_width
+from .fields.base import GalacticField as GalacticField
+from .fields.named import GALACTIC_FIELDS as GALACTIC_FIELDS
+from .fields.named import galactic_field as galactic_field

@@ -101,8 +101,8 @@ def networks(report: plot.Report, results: xr.DataTree) -> None:
     report.table(
         findings.model_rows(results),
         "The equivariance error is the root-mean-square change of the prediction, in the target's "
-        "units, when a shower is turned or mirrored. hexconv has the rotations built in but not "
-        "the mirrors; equivariant has both.",
+        "units, when a shower is turned or mirrored. hexconv and equivariant have these "
+        "symmetries built in, so theirs is rounding.",
     )
     report.table(
         findings.accuracy_rows(accuracy),

@@ -1,0 +1,1 @@
+"""Coherent Galactic magnetic fields, in µG at positions in kpc."""
