@@ -15,6 +15,21 @@ settings.register_profile("seeded", derandomize=True, deadline=None, max_example
 settings.load_profile("seeded")
 
 
+@pytest.fixture(scope="session")
+def scenario():
+    return simulate.SkyScenario()
+
+
+@pytest.fixture(scope="session")
+def skies(scenario):
+    return scenario.sample(100, seed=0)
+
+
+@pytest.fixture(scope="session")
+def real_events(reference):
+    return data.read_events(reference / "sky/AugerApJS2022_Yr_JD_UTC_Th_Ph_RA_Dec_E_Expo.dat")
+
+
 @pytest.fixture(autouse=True)
 def _seeded_and_tidy():
     torch.manual_seed(0)

@@ -15,7 +15,7 @@ def randomised(model):
     with torch.no_grad():
         for parameter in model.parameters():
             parameter.add_(0.05 * torch.randn_like(parameter))
-    return model.double()
+    return model.double().eval()
 
 
 @pytest.mark.parametrize(
@@ -60,7 +60,7 @@ def test_events_with_one_station_or_none(build, grid, showers):
 
 
 def test_transformer_gets_no_geometry(grid, showers):
-    model = models.ShowerTransformer(grid)
+    model = models.ShowerTransformer(grid).eval()
     batch = next(data.batches(model, showers, 5))
     expected = model(batch)
     del batch.pos, batch.edge_index

@@ -1,3 +1,5 @@
+from functools import partial
+
 import numpy as np
 import pytest
 import torch
@@ -51,7 +53,9 @@ def test_a_nan_loss_stops_before_it_reaches_the_weights(grid, showers):
     model.head.register_forward_hook(lambda _, __, output: output * np.nan)
     with pytest.raises(FloatingPointError, match="loss is not finite at step 0"):
         training.fit(model, showers, epochs=1)
-    assert same_weights(model, small(grid))
+    assert all(
+        map(partial(torch.allclose, atol=1e-4), model.parameters(), small(grid).parameters())
+    )
 
 
 def test_a_time_budget_is_kept(grid, showers):

@@ -19,3 +19,6 @@ from .showers import transform_showers as transform_showers
 from .store import open as open
 from .store import open_results as open_results
 from .store import write as write
+from .event_lists import read_catalogue as read_catalogue
+from .event_lists import read_events as read_events
+from .skies import as_skies as as_skies

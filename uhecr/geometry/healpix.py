@@ -15,7 +15,9 @@ def _is_nested(nside: int, ordering: str) -> bool:
     if ordering not in ("RING", "NESTED"):
         raise ValueError(f"ordering must be 'RING' or 'NESTED', got {ordering!r}")
     if count("nside", nside) > MAX_NSIDE or not healpy.isnsideok(nside, ordering == "NESTED"):
-        raise ValueError(f"nside must be at most {MAX_NSIDE}, and a power of 2 if NESTED; got {nside}")
+        raise ValueError(
+            f"nside must be at most {MAX_NSIDE}, and a power of 2 if NESTED; got {nside}"
+        )
     return ordering == "NESTED"
 
 
@@ -31,7 +33,9 @@ def pixel_of(nside: int, longitude: Array, latitude: Array, ordering: str = "RIN
     return healpy.vec2pix(nside, *vectors, nest=_is_nested(nside, ordering))
 
 
-def pixel_coordinates(nside: int, ordering: str = "RING", frame: str = "galactic") -> dict[str, Any]:
+def pixel_coordinates(
+    nside: int, ordering: str = "RING", frame: str = "galactic"
+) -> dict[str, Any]:
     """Return the xarray coordinates of a ``pixel`` dimension.
 
     Frame, ordering and nside are scalar coordinates, which unlike attributes survive arithmetic.

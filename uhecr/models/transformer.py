@@ -25,7 +25,7 @@ class ShowerTransformer(ShowerModel):
         Width of the noise from which the encodings start.
     encoding_decay : float
         Weight decay of the encodings, which lets early noise fade. They learn by plain AdamW, at
-        ten times the learning rate of the other weights.
+        three times the learning rate of the other weights.
     **shared
         Arguments of :class:`ShowerModel`.
     """
@@ -47,7 +47,7 @@ class ShowerTransformer(ShowerModel):
             "encoding_decay": encoding_decay,
         }
         # At the other weights' pace the encodings grow too slowly to tell similar orbits apart.
-        self.optimizer_settings = {"encoding.weight": {"weight_decay": encoding_decay, "pace": 10}}
+        self.optimizer_settings = {"encoding.weight": {"weight_decay": encoding_decay, "pace": 3}}
         self.encoding = PositionalEncoding(len(self.grid), self.width, encoding_start)
         self.blocks = nn.ModuleList(
             TransformerBlock(self.width, heads, self.width) for _ in range(layers)

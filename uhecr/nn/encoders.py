@@ -56,6 +56,9 @@ class PositionalEncoding(nn.Module):
 
     The vectors start as Gaussian noise of width ``start``. A large start never decays, and hides
     what is learned; an exactly zero one has no direction to compare.
+
+    Training keeps their mean over all sensors at zero. A vector common to all is only a bias, which
+    the encoder already has, yet it would raise every cosine between them.
     """
 
     def __init__(self, sensors: int, width: int, start: float = 1e-4) -> None:
@@ -64,4 +67,8 @@ class PositionalEncoding(nn.Module):
 
     def forward(self, tokens: Tensor, sensor: Tensor) -> Tensor:
         """Return ``tokens`` (node, width) plus the encodings of ``sensor`` (node,)."""
-        return tokens + self.weight.index_select(0, sensor)
+        weight: Tensor = self.weight
+        if self.training:
+            weight.detach().sub_(weight.detach().mean(dim=0))
+            weight = weight - weight.mean(dim=0)  # changes no value, only the gradient
+        return tokens + weight.index_select(0, sensor)

@@ -58,16 +58,32 @@ def gumbel_parameters(
 
 
 def xmax_density(
-    xmax: Array, energy: Array, mass: Array, hadronic_model: str = "EPOS-LHC"
+    xmax: Array,
+    energy: Array,
+    mass: Array,
+    hadronic_model: str = "EPOS-LHC",
+    resolution: float = 0.0,
 ) -> np.ndarray:
-    r"""Return the density of the true Xmax, per g/cm².
+    r"""Return the density of Xmax per g/cm², as measured with a Gaussian ``resolution``.
+
+    The true Xmax has the density
 
     .. math:: p(X) = \frac{\lambda^\lambda}{\sigma\,\Gamma(\lambda)}
         e^{-\lambda (v + e^{-v})}, \qquad v = (X - \mu)/\sigma
     """
     mu, sigma, shape = gumbel_parameters(energy, mass, hadronic_model)
-    v = np.maximum((as_array(xmax) - mu) / sigma, -50)
-    return np.exp(shape * (np.log(shape) - v - np.exp(-v)) - gammaln(shape)) / sigma
+    offset, peak = as_array(xmax) - mu, np.exp(shape * np.log(shape) - gammaln(shape)) / sigma
+
+    def true_density(error: float) -> np.ndarray:
+        v = np.maximum((offset - error) / sigma, -50)
+        return peak * np.exp(-shape * (v + np.exp(-v)))
+
+    if not resolution:
+        return true_density(0)
+    # The trapezoidal rule converges fast on smooth functions; steps stay below both widths.
+    pulls = np.linspace(-6, 6, 2 * int(max(12, resolution * 0.75)) + 1)
+    weights = np.exp(-(pulls**2) / 2) / np.exp(-(pulls**2) / 2).sum()
+    return sum(w * true_density(resolution * pull) for w, pull in zip(weights, pulls, strict=True))
 
 
 def xmax_moments(
@@ -88,8 +104,14 @@ def sample_xmax(
     energy: Array, mass: Array, rng: np.random.Generator, hadronic_model: str = "EPOS-LHC"
 ) -> np.ndarray:
     """Draw one true Xmax, in g/cm², for each energy and mass."""
-    mu, sigma, shape = gumbel_parameters(energy, mass, hadronic_model)
-    return mu - sigma * np.log(rng.gamma(shape, 1 / shape))
+    return sample_gumbel(*gumbel_parameters(energy, mass, hadronic_model), rng)
+
+
+def sample_gumbel(
+    mu: np.ndarray, sigma: np.ndarray, shape: np.ndarray, rng: np.random.Generator
+) -> np.ndarray:
+    """Draw from the distribution with these :func:`gumbel_parameters`."""
+    return mu - sigma * np.log(rng.standard_gamma(shape) / shape)
 
 
 def sample_muon_number(energy: Array, mass: Array, rng: np.random.Generator) -> np.ndarray:

@@ -10,3 +10,10 @@ from .statistics import curves as curves
 from .statistics import intervals as intervals
 from .statistics import null_test as null_test
 from .statistics import pulls as pulls
+from .sky import deflection_arrows as deflection_arrows
+from .sky import deflection_map as deflection_map
+from .sky import healpix_map as healpix_map
+from .sky import mark_sources as mark_sources
+from .sky import particles as particles
+from .sky import sky_panels as sky_panels
+from .sky import to_plane as to_plane

@@ -41,12 +41,16 @@ class GalacticField:
     Get one from :func:`galactic_field` or :meth:`from_function`.
     """
 
-    def __init__(self, name: str, loop: Any, parameters: Array = (), built_in: bool = False) -> None:
+    def __init__(
+        self, name: str, loop: Any, parameters: Array = (), built_in: bool = False
+    ) -> None:
         self.name, self.loop, self.built_in = name, loop, built_in
         self.parameters = np.array(parameters, dtype=float)
 
     @classmethod
-    def from_function(cls, function: Callable[..., Any], name: str | None = None) -> "GalacticField":
+    def from_function(
+        cls, function: Callable[..., Any], name: str | None = None
+    ) -> "GalacticField":
         """Compile ``function(x, y, z) -> (bx, by, bz)``, in kpc and µG, with numba.
 
         Examples

@@ -151,7 +151,9 @@ def _exponential_halo(points: Points, p: np.ndarray, field: Points) -> None:
         root = math.sqrt(balance * balance + 4 * coast * out)
         q = (balance + root) / (2 * coast)
         shrink = exp(-log(q) / exponent)
-        common = strength * exp(-r * shrink / radius) * shrink * shrink / root * _within_galaxy(r, z)
+        common = (
+            strength * exp(-r * shrink / radius) * shrink * shrink / root * _within_galaxy(r, z)
+        )
         add(field, i, cos, sin, common * r * up / z, 0.0, common * (out + q * coast))
 
 
