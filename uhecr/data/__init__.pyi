@@ -22,3 +22,5 @@ from .store import write as write
 from .event_lists import read_catalogue as read_catalogue
 from .event_lists import read_events as read_events
 from .skies import as_skies as as_skies
+from .particles import ParticleSets as ParticleSets
+from .fits import write_fits as write_fits

@@ -9,14 +9,16 @@ import numpy as np
 import torch
 import xarray as xr
 
+import uhecr
 from uhecr._arrays import as_array, count
 from uhecr._progress import track
 from uhecr.data.schema import example_dimension
+from uhecr.data.skies import as_skies
 
 # Examples that are read together, that are shuffled together, and that are evaluated together.
 _BLOCK = {"event": 1024, "sky": 64}
 _BUFFER_BLOCKS = 32
-_BATCH = {"event": 256, "sky": 4}
+_BATCH = {"event": 256, "sky": 2}
 
 
 class Examples(Protocol):
@@ -32,7 +34,7 @@ class DatasetModel(Protocol):
     """What :mod:`uhecr.training` and :mod:`uhecr.interpret` may ask of a model.
 
     Every method is optional until something needs it. Without ``examples`` a model receives
-    :class:`ShowerGraphs`; without ``predictions`` its raw output is reported.
+    :class:`ShowerGraphs` or :class:`ParticleSets`; without ``predictions`` its raw output is reported.
     """
 
     def examples(self, dataset: xr.Dataset) -> Examples:
@@ -58,9 +60,11 @@ def examples(model: Any, dataset: xr.Dataset) -> Examples:
     """Return ``dataset`` in the form that ``model`` takes."""
     if hasattr(model, "examples"):
         return model.examples(dataset)
-    from uhecr.data.graphs import ShowerGraphs
-
-    return ShowerGraphs(dataset)
+    return (
+        uhecr.data.ParticleSets(dataset)
+        if "sky" in dataset.dims
+        else uhecr.data.ShowerGraphs(dataset)
+    )
 
 
 def to_model(batch: Any, model: Any) -> Any:
@@ -84,7 +88,7 @@ def to_model(batch: Any, model: Any) -> Any:
 
 def batches(model: Any, dataset: xr.Dataset, batch_size: int | None = None) -> Iterator[Any]:
     """Yield the whole dataset in order, as inputs of ``model``, reading it block by block."""
-    dimension = example_dimension(dataset)
+    dimension = example_dimension(dataset := as_skies(dataset))
     size = count("batch_size", _BATCH[dimension] if batch_size is None else batch_size)
     step = size * max(1, _BLOCK[dimension] // size)
     if not dataset.sizes[dimension]:
@@ -131,8 +135,8 @@ def evaluating(model: Any) -> Iterator[None]:
     """Put a model in evaluation mode, and afterwards each of its modules back as it was."""
     modes = {m: m.training for m in model.modules()} if isinstance(model, torch.nn.Module) else {}
     try:
-        if modes:
-            model.eval()
+        for module in modes:  # exported models refuse .eval()
+            module.training = False
         yield
     finally:
         for module, mode in modes.items():
@@ -141,7 +145,7 @@ def evaluating(model: Any) -> Iterator[None]:
 
 def model_outputs(model: Any, dataset: xr.Dataset, batch_size: int | None = None) -> xr.Dataset:
     """Return a model's ``predictions`` for a dataset, or else its raw ``output``."""
-    dimension = example_dimension(dataset)
+    dimension = example_dimension(dataset := as_skies(dataset))
 
     def evaluate(batch: Any) -> dict[str, Any]:
         if hasattr(model, "predictions"):

@@ -47,3 +47,15 @@ def pixel_coordinates(
     centres = {name: ("pixel", values, {"units": "deg"}) for name, values in angles}
     pixels = np.arange(12 * nside**2)
     return {"pixel": pixels, **centres, "nside": nside, "ordering": ordering, "frame": frame}
+
+
+def write_maps(path: str, maps: np.ndarray, names: list[str], ordering: str, frame: str) -> None:
+    """Write maps (map, pixel) as the columns of a FITS file; NaN becomes healpy's UNSEEN."""
+    healpy.write_map(
+        path,
+        np.where(np.isnan(maps), healpy.UNSEEN, maps),
+        nest=ordering == "NESTED",
+        coord="G" if frame == "galactic" else "C",
+        column_names=names,
+        dtype=np.float64,
+    )

@@ -4,3 +4,5 @@ from .hexconv import HexConv as HexConv
 from .messages import EquivariantMessages as EquivariantMessages
 from .transformer import Packing as Packing
 from .transformer import TransformerBlock as TransformerBlock
+from .nystrom import NystromAttention as NystromAttention
+from .flows import PosteriorFlow as PosteriorFlow

@@ -10,8 +10,9 @@ _CLIPPED_SIGNAL = 2000.0  # VEM; about where a tank saturates
 def scaled_readings(x: Tensor) -> Tensor:
     """Return log signal and time (node, 2) at about unit spread, from a graph's ``x``."""
     signal, time, saturated = x.unbind(dim=-1)
-    signal = signal.clamp(max=_CLIPPED_SIGNAL).lerp(x.new_tensor(_CLIPPED_SIGNAL), saturated)
-    return torch.stack([signal.log1p() / 1.5 - 2.3, time / 3000], dim=-1)
+    clipped = x.new_tensor(_CLIPPED_SIGNAL)
+    size = signal.minimum(clipped).log1p().lerp(clipped.log1p(), saturated)
+    return torch.stack([size / 1.5 - 2.3, time / 3000], dim=-1)
 
 
 class TraceEncoder(nn.Module):
@@ -41,14 +42,15 @@ class TraceEncoder(nn.Module):
     def forward(self, x: Tensor, trace: Tensor) -> Tensor:
         """Encode ``x`` (node, 3) and ``trace`` (node, bin), in physical units."""
         (signal, time), saturated = scaled_readings(x).unbind(dim=-1), x[:, 2]
-        trace = trace.clamp(min=0) * (1 - saturated[:, None])
+        # Masking after the logarithm and the ratio keeps the path of an attribution smooth.
+        trace, usable = trace.clamp(min=0), 1 - saturated[:, None]
         summary = [signal, time, time.abs(), saturated]
         charge = trace.cumsum(dim=-1)
-        to_come = 1 - charge / (charge[:, -1:] + 0.1)
+        to_come = 1 - charge * (usable / (charge[:, -1:] + 0.1))
         for order in range(_DURATIONS):  # the constants centre each duration
             summary.append(1.5 * to_come.sum(dim=-1).log1p() - 4.5 + 0.75 * order)
             to_come = to_come.square() + 1e-6  # the floor avoids slow subnormal numbers
-        return self.output(self.shape(trace.log1p() / 5) + self.summary(torch.stack(summary, -1)))
+        return self.output(self.shape(trace.log1p() * (usable / 5)) + self.summary(torch.stack(summary, -1)))
 
 
 class PositionalEncoding(nn.Module):

@@ -17,3 +17,6 @@ from .sky import mark_sources as mark_sources
 from .sky import particles as particles
 from .sky import sky_panels as sky_panels
 from .sky import to_plane as to_plane
+from .attention import attention_maps as attention_maps
+from .attention import separation as separation
+from .attention import trace_attribution as trace_attribution

@@ -5,3 +5,4 @@ from .resampling import p_value as p_value
 from .resampling import percentile_interval as percentile_interval
 from .resampling import permutations_within as permutations_within
 from .counting import li_ma as li_ma
+from .ranking import auc as auc

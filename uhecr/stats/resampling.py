@@ -4,8 +4,9 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy.special import stdtrit
 
-from uhecr._arrays import Array, as_array, count
+from uhecr._arrays import Array, as_array, count, ratio
 
 
 class Estimate(NamedTuple):
@@ -63,14 +64,22 @@ def bootstrap(
     return percentile_interval(statistic(*arrays), replicates, level)
 
 
-def mean_interval(sample: Array, level: float = 0.95) -> Estimate:
-    """Return the mean along the first axis with Student's interval; NaN ends for one value."""
-    from scipy.stats import t
-
-    sample = as_array(sample)
-    mean, n = sample.mean(axis=0), len(sample)
-    half = t.ppf(0.5 + level / 2, n - 1) * sample.std(axis=0, ddof=1) / n**0.5 if n > 1 else np.nan
+def student_interval(mean: Array, error: Array, size: Array, level: float = 0.95) -> Estimate:
+    """Return Student's interval for a mean of ``size`` values with this standard ``error``."""
+    half = stdtrit(np.maximum(np.subtract(size, 1), 1), 0.5 + level / 2) * as_array(error)
     return Estimate(mean, mean - half, mean + half)
+
+
+def mean_interval(sample: Array, level: float = 0.95) -> Estimate:
+    """Return the mean along the first axis with Student's interval; NaN ends for one value.
+
+    NaN counts as a missing value.
+    """
+    sample = as_array(sample)
+    size = (~np.isnan(sample)).sum(axis=0)
+    mean = ratio(np.nansum(sample, axis=0), size)
+    error = np.sqrt(ratio(np.nansum((sample - mean) ** 2, axis=0), size * (size - 1)))
+    return student_interval(mean, error, size, level)
 
 
 def p_value(observed: Array, null: Array) -> np.ndarray:

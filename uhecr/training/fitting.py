@@ -1,19 +1,22 @@
 """Fit a model to data, and apply it."""
 
-from collections.abc import Sequence
+import itertools
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 import xarray as xr
 
 from uhecr._arrays import count, positive
 from uhecr._files import PathLike
-from uhecr.data.feeding import model_outputs, shuffled_batches
+from uhecr.data.feeding import examples, model_outputs, shuffled_batches
 from uhecr.data.schema import example_dimension, fingerprint
 from uhecr.training.checkpoint import RunState, load_run
 
 _BATCH_SIZE = {"event": 128, "sky": 8}
+_TRAINING_SKIES = 2**40  # where they start in a seed's sequence, far from any test sky
 
 
 def fit(
@@ -21,6 +24,7 @@ def fit(
     source: Any,
     *,
     epochs: float | None = None,
+    n_skies: int | None = None,
     seconds: float | None = None,
     seed: int = 0,
     batch_size: int | None = None,
@@ -39,13 +43,14 @@ def fit(
     ----------
     model : Module
         With a method ``loss(batch)``; see :class:`uhecr.data.DatasetModel`.
-    source : Dataset
-        In memory or opened from a store, which is then streamed.
-    epochs, seconds : float
-        The length of the run; give one of them. With ``epochs``, the seed and the initial weights
-        fix the result on a given CPU. With ``seconds`` the number of steps varies.
+    source : Dataset or SkyScenario
+        A dataset in memory, one opened from a store, which is then streamed, or a scenario from
+        which new skies are drawn for each step. Those are never skies that ``sample`` gives.
+    epochs, n_skies, seconds
+        The length of the run; give one of them. With ``seconds`` the number of steps varies.
+        Otherwise the seed and the initial weights fix the result on a given CPU.
     batch_size : int, optional
-        128 events by default.
+        128 events or 8 skies by default.
     weight_decay : float
         Of matrices. A model's dict ``optimizer_settings`` may give a parameter, by name, its own
         ``weight_decay`` and ``pace`` (a factor on the learning rate); it then gets plain AdamW.
@@ -65,16 +70,21 @@ def fit(
 
     if not hasattr(model, "loss"):
         raise TypeError(f"{type(model).__name__} needs a method loss(batch) to be trained")
-    lengths = {"epochs": epochs, "seconds": seconds}
+    lengths = {"epochs": epochs, "n_skies": n_skies, "seconds": seconds}
     length = {name: float(positive(name, v)) for name, v in lengths.items() if v is not None}
     if len(length) != 1:
-        raise ValueError(f"give exactly one of {' and '.join(lengths)}")
-    dimension = example_dimension(source)
-    total = count("the number of training examples", source.sizes[dimension])
+        raise ValueError(f"give exactly one of {', '.join(lengths)}")
+    if stored := isinstance(source, xr.Dataset):
+        dimension = example_dimension(source)
+        total = count("the number of training examples", source.sizes[dimension]) * (epochs or 0)
+    elif epochs or not hasattr(source, "sample"):
+        raise ValueError("source must be a dataset, or a scenario together with n_skies or seconds")
+    else:
+        dimension, total = "sky", 0
     batch_size = count("batch_size", _BATCH_SIZE[dimension] if batch_size is None else batch_size)
 
     def progress(run: RunState) -> float:
-        return run.seconds / seconds if seconds else run.examples / (total * length["epochs"])
+        return run.seconds / seconds if seconds else run.examples / (n_skies or total)
 
     settings = length | {
         "seed": seed,
@@ -82,7 +92,7 @@ def fit(
         "learning_rate": float(positive("learning_rate", learning_rate)),
         "weight_decay": weight_decay,
         "watch": list(watch),
-        "data": fingerprint(source),
+        "data": fingerprint(source) if stored else source.configuration(),
         "model": model.configuration() if hasattr(model, "configuration") else repr(model),
     }
     path = None if checkpoint is None else Path(checkpoint)
@@ -95,7 +105,9 @@ def fit(
             run = RunState(settings)
             if hasattr(model, "prepare"):
                 model.prepare(source)
-        batches = shuffled_batches(model, source, batch_size, seed, start=run.step)
+        batches = (shuffled_batches if stored else _drawn_batches)(
+            model, source, batch_size, seed, run.step
+        )
         Loop(model, optimizer, run, progress, watch, path).complete(batches, accelerator)
 
     history = xr.Dataset({key: ("record", [r[key] for r in run.records]) for key in run.records[0]})
@@ -103,6 +115,12 @@ def fit(
         axes = [f"{name}_{k}" for k in range(values.ndim - 1)]
         history[name] = (("record", *axes), values.numpy())
     return history
+
+
+def _drawn_batches(model: Any, scenario: Any, size: int, seed: int, start: int) -> Iterator[Any]:
+    for step in itertools.count(start):
+        skies = scenario.sample(size, seed, start=_TRAINING_SKIES + step * size)
+        yield examples(model, skies)[np.arange(size)]
 
 
 def _optimizer(model: Any, weight_decay: float) -> torch.optim.Optimizer:

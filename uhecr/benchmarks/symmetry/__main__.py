@@ -4,9 +4,15 @@ import xarray as xr
 
 from uhecr import data, geometry, plot
 from uhecr.benchmarks.study import Study, run_command, stack
-from uhecr.benchmarks.symmetry import findings, report, report_experiments, report_real
+from uhecr.benchmarks.symmetry import (
+    findings,
+    report,
+    report_attributions,
+    report_experiments,
+    report_real,
+)
 from uhecr.benchmarks.symmetry.experiments import further_experiments
-from uhecr.benchmarks.symmetry.measurements import measure, measure_real
+from uhecr.benchmarks.symmetry.measurements import measure, measure_attributions, measure_real
 from uhecr.benchmarks.symmetry.options import Options
 from uhecr.benchmarks.symmetry.runs import Trainer
 
@@ -37,6 +43,7 @@ def run(options: Options) -> None:
         name: stack({seed: found[name] for seed, found in by_seed.items()}, "seed")
         for name in by_seed[options.seed]
     }
+    groups["attributions"] = measure_attributions(trainer)
     if options.preset == "paper" and given is None:
         groups |= further_experiments(trainer, seeds)
     if real is not None:
@@ -49,6 +56,7 @@ def run(options: Options) -> None:
         report.introduction(page, results, simulated=given is None)
         report.encodings(page, results)
         report.networks(page, results)
+        report_attributions.attributions(page, results)
         if "experiments" in results:
             report_experiments.further_experiments(page, results)
         if "real" in results:

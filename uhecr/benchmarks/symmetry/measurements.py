@@ -12,6 +12,7 @@ from uhecr.benchmarks.symmetry.runs import Run, Trainer
 
 _EQUIVARIANCE_EVENTS = 500
 _INTERVENTION_EVENTS = 2000
+_ATTRIBUTED_EVENTS = 200
 
 
 def measure(trainer: Trainer, seed: int) -> dict[str, xr.Dataset]:
@@ -83,6 +84,33 @@ def over_seeds(result: xr.Dataset) -> xr.Dataset:
             estimate = stats.mean_interval(result[name].transpose("seed", ...))
             mean = mean.assign(estimate.variables(name, mean[name].dims))
     return mean
+
+
+def measure_attributions(trainer: Trainer) -> xr.Dataset:
+    """Attribute the first target, for the first seed's networks and for untrained copies."""
+    trainer.study.say("Attributing")
+    showers = trainer.test.isel(
+        event=slice(min(trainer.size.test_events // 20, _ATTRIBUTED_EVENTS))
+    )
+
+    def summarise(model: Any) -> xr.Dataset:
+        found = interpret.attributions(model, showers)
+        means = {
+            "by_sensor": found["total"].fillna(0).mean("event"),
+            "by_bin": found["trace"].sum("sensor").mean("event"),
+        }
+        return found[["importance", "importance_low", "importance_high"]].assign(
+            {name: mean.assign_attrs(long_name="Attribution") for name, mean in means.items()},
+            convergence_error=found["convergence_error"].max(),
+        )
+
+    networks = trainer.networks(trainer.seed)
+    found = stack(
+        {n: interpret.against_untrained(summarise, r.model) for n, r in networks.items()}, "model"
+    )
+    mean_trace = showers["trace"].where(~showers["saturated"], 0).sum("sensor").mean("event")
+    attrs = {"target": trainer.targets[0], "events": showers.sizes["event"]}
+    return found.assign(mean_trace=mean_trace).assign_attrs(attrs)
 
 
 def measure_real(trainer: Trainer, real: xr.Dataset) -> dict[str, xr.Dataset]:

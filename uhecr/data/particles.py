@@ -1,0 +1,86 @@
+"""Skies as padded batches of particles."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+import xarray as xr
+
+from uhecr._arrays import require
+from uhecr.data.schema import require_variables
+from uhecr.data.skies import as_skies
+from uhecr.geometry.directions import to_vectors
+from uhecr.geometry.healpix import MAX_NSIDE, pixel_of
+
+# The variables behind each input.
+_SOURCES = {
+    "direction": ("l", "b"),
+    "local_direction": ("azimuth", "zenith"),
+    "energy": ("energy",),
+    "xmax": ("xmax",),
+}
+
+
+class ParticleSets:
+    """Skies in memory; ``sets[[3, 1]]`` is a dict of tensors for two of them.
+
+    - ``direction`` (sky, particle, 3): Galactic unit vectors;
+    - ``local_direction`` (sky, particle, 3): unit vectors east, north and up;
+    - ``energy`` and ``xmax`` (sky, particle), in EeV and g/cm²;
+    - ``mask`` (sky, particle): False for padding, which holds harmless numbers;
+    - ``index`` (sky, particle): each particle's place in the dataset, or -1;
+    - ``y`` (sky, parameter), if ``targets`` are given.
+
+    Labels of single particles, such as ``is_signal``, are never part of a batch.
+
+    Parameters
+    ----------
+    inputs : sequence of str, optional
+        Which of the first four to hold; by default all that the skies have.
+    sort : bool
+        Order each sky along the nested HEALPix curve, then by energy, with padding last.
+    """
+
+    def __init__(
+        self,
+        skies: xr.Dataset,
+        inputs: Sequence[str] | None = None,
+        targets: np.ndarray | None = None,
+        sort: bool = False,
+    ) -> None:
+        skies = as_skies(skies)
+        if inputs is None:
+            inputs = [
+                name for name, needed in _SOURCES.items() if set(needed) <= set(skies.variables)
+            ]
+        needed = {"l", "b", "energy", *(variable for name in inputs for variable in _SOURCES[name])}
+        require_variables(skies, sorted(needed), "the model")
+        values = {name: skies[name].variable.transpose("sky", "particle").values for name in needed}
+        mask = ~np.isnan(values["energy"])
+        for name, array in values.items():
+            require(name, array, np.isfinite(array) | ~mask, "finite for every particle")
+            values[name] = np.where(mask, array, {"energy": 50, "xmax": 780}.get(name, 0))
+        require("energy", values["energy"], values["energy"] > 0, "positive")
+        order = np.broadcast_to(np.arange(mask.shape[1]), mask.shape)
+        if sort:
+            pixel = pixel_of(MAX_NSIDE, values["l"], values["b"], "NESTED")
+            key = np.where(mask, pixel + values["energy"] / (values["energy"] + 100.0), np.inf)
+            order = np.argsort(key, axis=1)[:, : max(1, mask.sum(axis=1).max())]
+            values = {name: np.take_along_axis(array, order, 1) for name, array in values.items()}
+            mask = np.take_along_axis(mask, order, 1)
+        if "direction" in inputs:
+            values["direction"] = to_vectors(values["l"], values["b"])
+        if "local_direction" in inputs:
+            values["local_direction"] = to_vectors(values["azimuth"], 90 - values["zenith"])
+        self._arrays = {name: values[name].astype(np.float32) for name in inputs}
+        self._arrays |= {"mask": mask, "index": np.where(mask, order, -1)}
+        if targets is not None:
+            self._arrays["y"] = targets.astype(np.float32)
+
+    def __len__(self) -> int:
+        return len(self._arrays["mask"])
+
+    def __getitem__(self, skies: Any) -> dict[str, torch.Tensor]:
+        picks = np.atleast_1d(np.arange(len(self))[skies])
+        return {name: torch.from_numpy(values[picks]) for name, values in self._arrays.items()}

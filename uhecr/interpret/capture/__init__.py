@@ -1,0 +1,1 @@
+"""Finding the attention inside any model, without changing the model."""
