@@ -3,7 +3,7 @@
 import copy
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any, Protocol, runtime_checkable
+from typing import Any, Protocol
 
 import numpy as np
 import torch
@@ -29,7 +29,6 @@ class Examples(Protocol):
     def __getitem__(self, indices: Any) -> Any: ...
 
 
-@runtime_checkable
 class DatasetModel(Protocol):
     """What :mod:`uhecr.training` and :mod:`uhecr.interpret` may ask of a model.
 
@@ -49,8 +48,8 @@ class DatasetModel(Protocol):
     def predictions(self, batch: Any) -> dict[str, Any]:
         """Return the results of a batch, by name, as (dimensions, tensor, attributes)."""
 
-    def annotate(self, prediction: xr.Dataset, dataset: xr.Dataset) -> xr.Dataset:
-        """Add to the predictions for a whole dataset, such as flags and coordinates."""
+    def predict(self, dataset: xr.Dataset, batch_size: int | None) -> xr.Dataset:
+        """Return the result for a whole dataset, if it is more than the batches' predictions."""
 
     def tokens(self, batch: Any) -> torch.Tensor:
         """Return the sensor or particle (sample, token) behind each token; -1 for padding."""

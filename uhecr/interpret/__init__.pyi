@@ -20,3 +20,5 @@ from .received import approximation_error as approximation_error
 from .received import attention as attention
 from .received import attention_matrices as attention_matrices
 from .received import rollout as rollout
+from .posteriors import calibration as calibration
+from .posteriors import contraction as contraction

@@ -6,3 +6,4 @@ from .shower import ShowerModel as ShowerModel
 from .storage import load as load
 from .storage import save as save
 from .transformer import ShowerTransformer as ShowerTransformer
+from .sky import SkyNetwork as SkyNetwork

@@ -11,6 +11,7 @@ from torch_geometric.data import Data
 from torch_geometric.nn import global_add_pool
 
 from uhecr._arrays import as_array, require
+from uhecr.data.feeding import model_outputs
 from uhecr.data.graphs import ShowerGraphs
 from uhecr.data.schema import described, require_variables
 from uhecr.geometry.lattices import as_layout
@@ -158,6 +159,6 @@ class ShowerModel(nn.Module):
         mean, width = self.centre + self.scale * mean, self.scale * log_width.exp()
         return gaussian_predictions(self.targets, as_array(mean), as_array(width))
 
-    def annotate(self, prediction: xr.Dataset, dataset: xr.Dataset) -> xr.Dataset:
-        """Add ``in_range``, and the reason for each event that is not."""
-        return prediction.assign(self.trained_range.flags(dataset))
+    def predict(self, dataset: xr.Dataset, batch_size: int | None = None) -> xr.Dataset:
+        """Return the :meth:`predictions` with ``in_range``, and the cause where an event is not."""
+        return model_outputs(self, dataset, batch_size).assign(self.trained_range.flags(dataset))

@@ -12,7 +12,7 @@ import uhecr
 from uhecr._files import PathLike, digest, require_format, staged_folder, to_json
 
 FORMAT = 1
-_ARCHITECTURES = ("ShowerTransformer", "HexConvNet", "EquivariantNet")
+_ARCHITECTURES = ("ShowerTransformer", "HexConvNet", "EquivariantNet", "SkyNetwork")
 _CARD, _WEIGHTS = "model.json", "weights.safetensors"
 
 
@@ -31,6 +31,11 @@ def save(model: Any, path: PathLike, overwrite: bool = False) -> None:
         raise TypeError(
             f"only {', '.join(_ARCHITECTURES)} can be rebuilt without running code, got {name}; "
             "save its state_dict with safetensors"
+        )
+    if str(model.configuration().get("scenario", {}).get("field")).startswith("user:"):
+        raise TypeError(
+            "a scenario with a field of your own cannot be rebuilt without running code; save the "
+            "state_dict with safetensors"
         )
     state = {key: value.detach().cpu().contiguous() for key, value in model.state_dict().items()}
     weights = safetensors.torch.save(state)

@@ -6,3 +6,4 @@ from .transformer import Packing as Packing
 from .transformer import TransformerBlock as TransformerBlock
 from .nystrom import NystromAttention as NystromAttention
 from .flows import PosteriorFlow as PosteriorFlow
+from .summaries import AttentionSummary as AttentionSummary

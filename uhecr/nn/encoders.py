@@ -50,7 +50,9 @@ class TraceEncoder(nn.Module):
         for order in range(_DURATIONS):  # the constants centre each duration
             summary.append(1.5 * to_come.sum(dim=-1).log1p() - 4.5 + 0.75 * order)
             to_come = to_come.square() + 1e-6  # the floor avoids slow subnormal numbers
-        return self.output(self.shape(trace.log1p() * (usable / 5)) + self.summary(torch.stack(summary, -1)))
+        return self.output(
+            self.shape(trace.log1p() * (usable / 5)) + self.summary(torch.stack(summary, -1))
+        )
 
 
 class PositionalEncoding(nn.Module):

@@ -71,6 +71,30 @@ class Observatory:
             return band(0, self.max_zenith)
         return share * band(0, _VERTICAL) + (1 - share) * band(_VERTICAL, self.max_zenith)
 
+    def draw_local_angles(
+        self, dec: Array, rng: np.random.Generator
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Draw zenith angle and azimuth for events at known declinations and unknown times."""
+        cos_dec, _, sin_dec = np.moveaxis(to_vectors(0, dec), -1, 0)
+        cos_site, _, sin_site = to_vectors(0, self.latitude)
+        steady, swing = sin_site * sin_dec, cos_site * cos_dec
+        limit = np.arccos(np.clip((np.cos(np.radians(self.max_zenith)) - steady) / swing, -1, 1))
+        # The hour angle has the density cos(zenith). Its integral is concave, so Newton's method
+        # converges from zero.
+        wanted, hour = (
+            rng.uniform(-1, 1, limit.shape) * (steady * limit + swing * np.sin(limit)),
+            0 * limit,
+        )
+        for _ in range(12):
+            hour += (wanted - steady * hour - swing * np.sin(hour)) / (
+                steady + swing * np.cos(hour)
+            )
+        north = cos_site * sin_dec - sin_site * cos_dec * np.cos(hour)
+        azimuth, elevation = to_angles(
+            np.stack([-cos_dec * np.sin(hour), north, steady + swing * np.cos(hour)], -1)
+        )
+        return 90 - elevation, azimuth
+
     def _local_axes(self, unix_time: Array, precess: bool) -> np.ndarray:
         """Return east, north and up as rows of equatorial vectors."""
         days = finite("unix_time", unix_time) / 86400

@@ -20,3 +20,6 @@ from .sky import to_plane as to_plane
 from .attention import attention_maps as attention_maps
 from .attention import separation as separation
 from .attention import trace_attribution as trace_attribution
+from .posteriors import corner as corner
+from .posteriors import coverage as coverage
+from .posteriors import rank_histogram as rank_histogram

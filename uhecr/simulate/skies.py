@@ -27,6 +27,8 @@ _PARTICLE_VARIABLES = {
     "b": (np.float32, np.nan),
     "energy": (np.float32, np.nan),
     "xmax": (np.float32, np.nan),
+    "zenith": (np.float32, np.nan),
+    "azimuth": (np.float32, np.nan),
     "charge": (np.int8, 0),
     "is_signal": (bool, False),
     "source": (np.int32, -1),
@@ -87,6 +89,8 @@ class SkyScenario(SkySettings):
         }
         if not self.with_xmax:
             del arrays["xmax"]
+        if not self.with_local_angles:
+            del arrays["zenith"], arrays["azimuth"]
         truth, fractions = np.empty((n, len(self.prior_width))), np.empty(n)
         given = (
             None
@@ -171,6 +175,9 @@ class SkyScenario(SkySettings):
         if self.with_xmax:
             xmax = sample_gumbel(*ladder.gumbel.take(drawn, axis=1), rng)
             particles["xmax"] = xmax + self.xmax_resolution * rng.standard_normal(n)
+        if self.with_local_angles:
+            dec = to_angles(directions)[1]
+            particles["zenith"], particles["azimuth"] = self.observatory.draw_local_angles(dec, rng)
         return particles | {"charge": np.take(CHARGES, nucleus)}
 
     def backtrack(

@@ -9,6 +9,8 @@ import xarray as xr
 from scipy.special import ndtr, ndtri
 
 from uhecr._arrays import Array, as_array, count, positive
+from uhecr.data.skies import as_skies
+from uhecr.geometry.directions import galactic_to_equatorial
 from uhecr.geometry.harmonics import harmonic_orders, real_harmonics
 from uhecr.physics.catalogues import catalogue
 from uhecr.physics.fields.base import GalacticField
@@ -37,6 +39,8 @@ class SkySettings:
     signal_fraction: float | tuple[float, float] = 0.1
     """Chance that a particle is signal, or the ends of a uniform prior on it."""
     with_xmax: bool = True
+    with_local_angles: bool = False
+    """Also draw each particle's zenith angle and azimuth, which add nothing about its origin."""
     degree: int = 1
     """Highest degree of the harmonic fields; there are 2 (degree + 1)² coefficients."""
     rotation_width: float = 0.3
@@ -131,6 +135,40 @@ class SkySettings:
         low, high = np.ravel(self.signal_fraction)
         last = ndtri(np.clip((as_array(signal_fraction) - low) / (high - low), 1e-9, 1 - 1e-9))
         return np.concatenate([normal, last[..., None]], axis=-1)
+
+    def mismatches(self, skies: xr.Dataset) -> list[list[str]]:
+        """Return, for each sky, in words, how it differs from the skies of this scenario."""
+        sizes, found = np.ravel(self.n_particles), []
+        edges = self.observatory.latitude + np.array([-1, 1]) * (self.observatory.max_zenith + 1)
+        skies = as_skies(skies)[["l", "b", "energy"]].transpose("sky", "particle")
+        for k in range(skies.sizes["sky"]):
+            l, b, energy = (skies[name].variable[k].values for name in skies)
+            real, causes = ~np.isnan(energy), []
+            if not 0.9 * sizes[0] <= (n := int(real.sum())) <= 1.1 * sizes[-1]:
+                causes.append(f"it has {n} particles, and the scenario {self.n_particles}")
+            # Of n particles on a steep spectrum, the lowest lies within about 1/(3n) of the threshold.
+            if n and not 0.9999 < (lowest := energy[real].min()) / self.threshold < 1.01 + 10 / n:
+                causes.append(
+                    f"its energies start at {lowest:.1f} EeV, and the scenario's at {self.threshold:g}"
+                )
+            dec = galactic_to_equatorial(l[real], b[real])[1]
+            if unseen := int(((dec < edges[0]) | (dec > edges[1])).sum()):
+                causes.append(f"{unseen} of its particles lie outside the site's field of view")
+            found.append(causes)
+        return found
+
+    def require_match(self, skies: xr.Dataset) -> None:
+        """Refuse an observed list that differs from this scenario, and name the differences.
+
+        Simulated skies, which carry their ``coefficients``, may differ on purpose.
+        """
+        causes = ["it has no Xmax, which the scenario has"] * (
+            self.with_xmax and "xmax" not in skies
+        )
+        if "coefficients" not in skies:
+            causes += next(filter(None, self.mismatches(skies)), [])
+        if causes:
+            raise ValueError(f"the list does not match the scenario: {'; '.join(causes)}")
 
     def configuration(self) -> dict[str, Any]:
         """Return the settings as plain values; a field of one's own appears by its name only."""

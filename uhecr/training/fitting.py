@@ -148,7 +148,8 @@ def predict(model: Any, dataset: xr.Dataset, batch_size: int | None = None) -> x
     Dataset
         For a shower network: each target, its standard uncertainty ``<target>_error``, the flag
         ``in_range``, and in ``out_of_range`` the quantities in which an event lies beyond the
-        training data.
+        training data. For a sky network: :meth:`uhecr.models.SkyNetwork.sample`.
     """
-    prediction = model_outputs(model, dataset, batch_size)
-    return model.annotate(prediction, dataset) if hasattr(model, "annotate") else prediction
+    if hasattr(model, "examples") and hasattr(model, "predict"):
+        return model.predict(dataset, batch_size)
+    return model_outputs(model, dataset, batch_size)

@@ -1,0 +1,252 @@
+"""The network of arXiv:2505.21042, section 3: a Nyströmformer that conditions a flow."""
+
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import torch
+import xarray as xr
+from scipy.stats import norm, qmc
+from torch import Tensor, nn
+
+from uhecr._arrays import Array, as_array, count
+from uhecr.data.feeding import batches, evaluating, to_model
+from uhecr.data.particles import ParticleSets
+from uhecr.data.skies import as_skies, posterior_dataset
+from uhecr.nn.flows import PosteriorFlow
+from uhecr.nn.summaries import AttentionSummary, BinnedSummary, MeanSummary, ParticleEmbedding
+from uhecr.simulate.skies import SkyScenario
+
+Batch = dict[str, Tensor]
+_DIRECTIONS = {
+    "sky": ["direction"],
+    "local": ["local_direction"],
+    "both": ["direction", "local_direction"],
+}
+_CONTEXT = 128
+_DRAWS = 512
+_REFERENCE_SKY = 2**41  # its place in the sequence, beyond test and training skies
+_SKIES_IN_CACHE = 2
+
+
+class SkyNetwork(nn.Module):
+    """The posterior of a scenario's coefficients, and of its signal fraction if that is drawn.
+
+    The network sees measured quantities only, and never which particles are signal. Particles are
+    sorted by direction and energy, so a sky's result depends on neither their order, nor padding,
+    nor other skies. The Nyströmformer with eight heads and the flow are the paper's; all sizes and
+    details are our choice.
+
+    Parameters
+    ----------
+    scenario : SkyScenario
+    depth : int
+        Attention layers.
+    width, heads, landmarks : int
+    directions : str
+        ``"sky"`` for Galactic directions, ``"local"`` for zenith and azimuth, or ``"both"``. Local
+        angles fix only the declination, and need a scenario ``with_local_angles``.
+    summary : str
+        ``"attention"``, or a baseline without it: ``"mean"`` or ``"binned"``.
+    noise : float
+        See :class:`uhecr.nn.AttentionSummary`.
+    """
+
+    centre: Tensor
+    variance: Tensor
+
+    def __init__(
+        self,
+        scenario: Any,
+        depth: int = 1,
+        width: int = 48,
+        heads: int = 8,
+        landmarks: int = 4,
+        directions: str = "sky",
+        summary: str = "attention",
+        noise: float = 0.03,
+    ) -> None:
+        super().__init__()
+        self.scenario = SkyScenario(**scenario) if isinstance(scenario, dict) else scenario
+        sizes = {"depth": depth, "width": width, "heads": heads, "landmarks": landmarks}
+        self.settings: dict[str, Any] = {name: count(name, size) for name, size in sizes.items()}
+        self.settings |= {"directions": directions, "summary": summary, "noise": noise}
+        if directions not in _DIRECTIONS or (
+            directions != "sky" and not self.scenario.with_local_angles
+        ):
+            raise ValueError(
+                f"directions must be 'sky', or with a scenario with_local_angles 'local' or 'both'; got {directions!r}"
+            )
+        self.inputs = [*_DIRECTIONS[directions], "energy", *["xmax"] * self.scenario.with_xmax]
+        vectors, scalars = len(_DIRECTIONS[directions]), 1 + self.scenario.with_xmax
+        embedding = ParticleEmbedding(vectors, scalars, width)
+        self.summary: Any
+        if summary == "attention":
+            self.summary = AttentionSummary(embedding, width, depth, heads, landmarks, noise)
+        elif summary == "mean":
+            self.summary = MeanSummary(embedding, width)
+        elif summary == "binned":
+            self.summary = BinnedSummary(3 * vectors + scalars)
+        else:
+            raise ValueError(f"summary must be 'attention', 'mean' or 'binned', got {summary!r}")
+        self.head = nn.Sequential(
+            nn.Linear(self.summary.size, _CONTEXT),
+            nn.SiLU(),
+            nn.Linear(_CONTEXT, _CONTEXT),
+            nn.SiLU(),
+        )
+        self.flow = PosteriorFlow(self.scenario.n_parameters, _CONTEXT)
+        self.targets = (
+            self.scenario.coefficient_names + ["signal_fraction"] * self.scenario.draws_fraction
+        )
+        self.register_buffer("centre", torch.zeros(self.summary.size))
+        self.register_buffer("variance", torch.zeros(self.summary.size))
+
+    def configuration(self) -> dict[str, Any]:
+        """Return the constructor's arguments as plain values."""
+        return {"scenario": self.scenario.configuration(), **self.settings}
+
+    def examples(self, dataset: xr.Dataset) -> ParticleSets:
+        """Return the skies, sorted."""
+        skies, truth = as_skies(dataset), None
+        known = "coefficients" in skies and (
+            "signal_fraction" in skies or not self.scenario.draws_fraction
+        )
+        if known and skies.sizes["coefficient"] == len(self.scenario.prior_width):
+            truth = self.scenario.to_standard(
+                skies["coefficients"].transpose("sky", ...), skies.get("signal_fraction")
+            )
+        return ParticleSets(skies, self.inputs, truth, sort=True)
+
+    def tokens(self, batch: Batch) -> Tensor:
+        """Return the particle (sky, token) behind each attention token; -1 for padding."""
+        return batch["index"]
+
+    def _summarise(self, batch: Batch) -> Tensor:
+        columns = [batch[name] for name in self.inputs if name.endswith("direction")]
+        columns.append((batch["energy"][..., None] / self.scenario.threshold).log() / 0.3 - 1)
+        if "xmax" in self.inputs:
+            columns.append((batch["xmax"][..., None] - 775) / 45)
+        particles, mask = torch.cat(columns, dim=-1), batch["mask"]
+        if not self.training or particles.is_cuda:
+            return self.summary(particles, mask)
+        pieces = particles.split(_SKIES_IN_CACHE), mask.split(_SKIES_IN_CACHE)
+        return torch.cat(list(map(self.summary, *pieces)))
+
+    @cached_property
+    def _reference(self) -> Batch:
+        zeros = np.zeros_like(self.scenario.prior_width)
+        return self.examples(self.scenario.sample(1, start=_REFERENCE_SKY, coefficients=zeros))[0]
+
+    def context(self, batch: Batch) -> Tensor:
+        """Return the vector (sky, feature) that conditions the flow."""
+        summary, centre = self._summarise(batch), self.centre
+        if self.training:
+            # Skies differ by a percent of their summary, far less than one step of the weights moves
+            # it. Subtracting one fixed sky's summary removes that drift, and unlike batch
+            # normalisation ties no sky to the others.
+            centre = self._summarise(to_model(self._reference, self))[0]
+            with torch.no_grad():
+                self.centre.copy_(centre)
+                self.variance.lerp_(
+                    (summary - centre).square().mean(dim=0), 0.05 if self.variance.any() else 1.0
+                )
+        scale = torch.where(self.variance > 0, self.variance + 1e-10, 1).sqrt()
+        return self.head((summary - centre) / scale)
+
+    def forward(self, batch: Batch) -> Tensor:
+        """Return the posterior's centre (sky, parameter), in the order of ``targets``."""
+        context = self.context(batch)
+        normal = self.flow.transform(
+            context.new_zeros(len(context), 1, len(self.targets)), context
+        )[:, 0]
+        size, ends = (
+            len(self.scenario.prior_width),
+            np.ravel(self.scenario.signal_fraction).tolist(),
+        )
+        fraction = ends[0] + (ends[-1] - ends[0]) * torch.special.ndtr(normal[:, size:])
+        return torch.cat(
+            [normal[:, :size] * normal.new_tensor(self.scenario.prior_width), fraction], -1
+        )
+
+    def loss(self, batch: Batch) -> Tensor:
+        """Return minus the log posterior density of each sky's truth, for each parameter."""
+        if "y" not in batch:
+            raise ValueError(f"the loss needs skies with their true {self.targets}")
+        return -self.flow.log_prob(batch["y"][:, None], self.context(batch))[:, 0] / len(
+            self.targets
+        )
+
+    def _contexts(self, skies: xr.Dataset, batch_size: int | None = None) -> Tensor:
+        self.scenario.require_match(skies)
+        with evaluating(self), torch.no_grad():
+            return torch.cat([self.context(batch) for batch in batches(self, skies, batch_size)])
+
+    def sample(
+        self, skies: xr.Dataset, draws: int = _DRAWS, seed: int = 0, batch_size: int | None = None
+    ) -> xr.Dataset:
+        """Draw from each sky's posterior.
+
+        All skies share one set of quasi-random numbers, so a sky's draws do not depend on the others.
+
+        Returns
+        -------
+        Dataset
+            ``coefficients`` (sky, coefficient, draw), ``signal_fraction`` (sky, draw) if that is
+            inferred, and ``in_range``: whether the sky matches the scenario. A list without true
+            coefficients that does not is refused.
+        """
+        skies, size = as_skies(skies), len(self.targets)
+        uniform = qmc.Sobol(size, rng=seed).random_base2(
+            int(np.ceil(np.log2(count("draws", draws))))
+        )[:draws]
+        contexts, noise = self._contexts(skies, batch_size), norm.ppf(uniform.clip(1e-9, 1 - 1e-9))
+        with evaluating(self), torch.no_grad():
+            parts = [
+                self.flow.transform(c.new_tensor(noise).repeat(len(c), 1, 1), c)
+                for c in contexts.split(32)
+            ]
+        coefficients, fraction = self.scenario.from_standard(torch.cat(parts))
+        posterior = posterior_dataset(
+            coefficients,
+            fraction if self.scenario.draws_fraction else None,
+            self.scenario.coefficient_names,
+        )
+        matching = [not causes for causes in self.scenario.mismatches(skies)]
+        return posterior.assign(in_range=("sky", matching)).assign_coords(sky=skies["sky"].values)
+
+    def predict(self, dataset: xr.Dataset, batch_size: int | None = None) -> xr.Dataset:
+        """Return :meth:`sample` with its defaults."""
+        return self.sample(dataset, batch_size=batch_size)
+
+    def log_density(
+        self, skies: xr.Dataset, coefficients: Array, signal_fraction: Array = None
+    ) -> xr.DataArray:
+        """Return the log posterior density in physical units.
+
+        ``coefficients`` has shape (sky, coefficient) or (sky, draw, coefficient), and
+        ``signal_fraction``, if that is inferred, the same without the last axis.
+        """
+        if "coefficient" in getattr(coefficients, "dims", ()):
+            coefficients = coefficients.transpose(..., "coefficient")
+        if self.scenario.draws_fraction and signal_fraction is None:
+            raise ValueError(
+                "this network infers the signal fraction, so signal_fraction is needed"
+            )
+        normal = self.scenario.to_standard(self.scenario.checked(coefficients), signal_fraction)
+        contexts = self._contexts(as_skies(skies))
+        if normal.ndim > 1 and len(normal) != len(contexts):
+            raise ValueError(
+                f"coefficients must have one row for each of {len(contexts)} skies, got {normal.shape}"
+            )
+        with evaluating(self), torch.no_grad():
+            points = contexts.new_tensor(normal).reshape(len(contexts), -1, normal.shape[-1])
+            values = as_array(self.flow.log_prob(points, contexts)).reshape(normal.shape[:-1])
+        values = values - np.log(self.scenario.prior_width).sum()
+        if self.scenario.draws_fraction:
+            low, high = np.ravel(self.scenario.signal_fraction)
+            inside = (as_array(signal_fraction) >= low) & (as_array(signal_fraction) <= high)
+            values = np.where(
+                inside, values - np.log(high - low) - norm.logpdf(normal[..., -1]), -np.inf
+            )
+        return xr.DataArray(values, dims=("sky", "draw")[: values.ndim], name="log_density")
