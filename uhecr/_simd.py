@@ -17,9 +17,9 @@ inline: Any = njit(forceinline=True, **_OPTIONS)
 """Decorator of scalar functions that become part of the loop that calls them."""
 
 
-def kernel(*signature: Any) -> Any:
+def kernel(signature: Any = None) -> Any:
     """Return the decorator of a loop that is compiled once, and cached on disk."""
-    return njit(*signature, cache=True, nogil=True, **_OPTIONS)
+    return njit(signature, cache=True, nogil=True, **_OPTIONS)
 
 
 def _polynomial(function: Callable[..., Any], degree: int, ends: Any, dtype: Any = float) -> Any:

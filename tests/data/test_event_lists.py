@@ -26,8 +26,10 @@ def assert_expected(events):
     "text",
     [
         "ra,dec,energy\n295.6,-31,50.9\n30,12.5,100",
-        "\ufeffMy events;;\r\n\r\nRA [deg];DEC (°);E in EeV\r\n295,6;−31;50,9\r\n;;\r\n30;12,5;100\r\n",
-        "# RA and Dec are J2000, E is calibrated\n# more\n#RA\t\tDec\t\t\tE\n295.6\t-31\t50.9\n30\t12.5\t100\n",
+        "\ufeffMy events;;\r\n\r\nRA [deg];DEC (°);E in "
+        "EeV\r\n295,6;−31;50,9\r\n;;\r\n30;12,5;100\r\n",
+        "# RA and Dec are J2000, E is calibrated\n# "
+        "more\n#RA\t\tDec\t\t\tE\n295.6\t-31\t50.9\n30\t12.5\t100\n",
         "id RA (deg) Dec (deg) lgE\n'a' 295.6 -31 19.70672\nb   30 12.5 20\n",
         "Glon(l) Glat(b) log10(E/eV)\n8.935 -23.771 19.70672\n147.897 -47.021 20\n",
         'name,"R.A.",Decl.,E_eV\n"a, b","295,6",-31,"5,09e19"\nc,30,"12,5",1e20\n',

@@ -9,7 +9,7 @@ from astropy.utils import iers
 from hypothesis import given
 from hypothesis import strategies as st
 
-from uhecr import data, geometry, physics, stats
+from uhecr import data, geometry, physics, simulate, stats
 
 
 @pytest.mark.parametrize(
@@ -58,6 +58,18 @@ def test_local_angles_agree_with_astropy():
         expected = SkyCoord(alt=90 - 51, az=90 - 200, unit="deg", frame=local).icrs
     ours = physics.observatory("auger").to_equatorial(51, 200, time.unix)
     assert geometry.angular_distance(*ours, expected.ra.deg, expected.dec.deg) < 0.012
+
+
+def test_drawn_local_angles_are_isotropic_and_fit_their_declination():
+    sky = (
+        simulate.SkyScenario(n_particles=30_000, signal_fraction=0.0, with_local_angles=True)
+        .sample(1)
+        .isel(sky=0)
+    )
+    share = (np.sin(np.radians(sky.zenith)) / np.sin(np.radians(80))) ** 2
+    assert min(scipy.stats.kstest(v, "uniform").pvalue for v in (share, sky.azimuth / 360)) > 0.01
+    dec = physics.observatory("auger").to_equatorial(sky.zenith, sky.azimuth, 0, precess=False)[1]
+    assert np.allclose(dec, geometry.galactic_to_equatorial(sky.l, sky.b)[1], atol=0.01)
 
 
 def test_undeflected_shares_of_the_agns():

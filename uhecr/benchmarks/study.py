@@ -20,6 +20,8 @@ from rich.text import Text
 from uhecr import data, models, training
 
 FORMAT = 1
+Results = dict[str, xr.Dataset]
+"""A study's results, by their path in ``results.zarr``."""
 _LIBRARIES = (
     "uhecr torch torch-geometric e3nn lightning numpy numba xarray zarr healpy captum "
     "nystrom-attention normflows"
@@ -85,10 +87,10 @@ class Study:
         return models.load(saved), data.open(history).load()
 
     def finish(
-        self, results: xr.DataTree, summary: Mapping[str, Any], rows: Sequence[Mapping[str, str]]
+        self, results: Results, summary: Mapping[str, Any], rows: Sequence[Mapping[str, str]]
     ) -> None:
         """Store the results and the summary, print ``rows``, and remove the scratch files."""
-        data.write(results, self.folder / "results.zarr", overwrite=True)
+        data.write(xr.DataTree.from_dict(results), self.folder / "results.zarr", overwrite=True)
         text = json.dumps({"uhecr_summary": FORMAT, **summary})
         # NaN is no JSON, and other programs refuse it.
         strict = json.loads(text, parse_constant=lambda _: None)
@@ -109,6 +111,12 @@ def stack(parts: Mapping[Any, Any], dimension: str) -> Any:
         list(parts.values()), dimension, join="outer", coords="minimal", compat="override"
     )
     return joined.assign_coords({dimension: list(parts)})
+
+
+def group(results: Results, name: str) -> Results:
+    """Return the results whose path starts with ``name/``, by the rest of it."""
+    start = f"{name}/"
+    return {path.removeprefix(start): r for path, r in results.items() if path.startswith(start)}
 
 
 def quote(result: xr.Dataset, name: str, digits: int = 2, factor: float = 1) -> str:

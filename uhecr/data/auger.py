@@ -59,7 +59,8 @@ def read_auger_events(
     """
     grid, bins = HexGrid() if grid is None else grid, count("bins", bins)
     altitude = pd.read_csv(station_map, index_col="id")["altitude"] if station_map else {}
-    names, events = [], []
+    names: list[str] = []
+    events: list[_Event] = []
     for name, content in _files(Path(path).expanduser()):
         try:
             events.append(_parse(json.loads(content), len(events), grid, bins, altitude))

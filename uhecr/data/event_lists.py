@@ -187,7 +187,8 @@ def _directions(
             )
         if frame == "equatorial" and len(lon) > 2 and lon.min() >= 0 and lon.max() <= 24:
             raise ValueError(
-                f"column {longitude.name!r} could hold degrees or hours; pass angle_unit='deg' or 'hour'"
+                f"column {longitude.name!r} could hold degrees or hours; pass angle_unit='deg' or "
+                "'hour'"
             )
     default = (unit or longitude.unit or "deg").lower()
     lon = lon * _factor(longitude, _DEGREES, default)

@@ -33,7 +33,8 @@ class DatasetModel(Protocol):
     """What :mod:`uhecr.training` and :mod:`uhecr.interpret` may ask of a model.
 
     Every method is optional until something needs it. Without ``examples`` a model receives
-    :class:`ShowerGraphs` or :class:`ParticleSets`; without ``predictions`` its raw output is reported.
+    :class:`ShowerGraphs` or :class:`ParticleSets`; without ``predictions`` its raw output is
+    reported.
     """
 
     def examples(self, dataset: xr.Dataset) -> Examples:
@@ -111,7 +112,7 @@ def shuffled_batches(
     block = size * max(1, _BLOCK[dimension] // size)
     blocks = -(-total // block)
     epoch, skip = divmod(start, -(-total // size))
-    held, buffer = np.empty(0), None
+    held, buffer = np.empty(0, int), None
     while True:
         rng = np.random.default_rng([seed, epoch])
         for group in np.array_split(rng.permutation(blocks), -(-blocks // _BUFFER_BLOCKS)):

@@ -1,7 +1,3 @@
-from .lattices import HexGrid as HexGrid
-from .lattices import SquareGrid as SquareGrid
-from .lattices import as_layout as as_layout
-from .layout import SensorLayout as SensorLayout
 from .directions import angular_distance as angular_distance
 from .directions import equatorial_to_galactic as equatorial_to_galactic
 from .directions import galactic_to_equatorial as galactic_to_equatorial
@@ -12,3 +8,7 @@ from .harmonics import real_harmonics as real_harmonics
 from .healpix import pixel_centres as pixel_centres
 from .healpix import pixel_coordinates as pixel_coordinates
 from .healpix import pixel_of as pixel_of
+from .lattices import HexGrid as HexGrid
+from .lattices import SquareGrid as SquareGrid
+from .lattices import as_layout as as_layout
+from .layout import SensorLayout as SensorLayout

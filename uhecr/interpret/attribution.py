@@ -173,8 +173,8 @@ def attributions(
     if (missed := result["convergence_error"] > tolerance).any():
         warnings.warn(
             f"{int(missed.sum())} of {missed.size} attributions miss their sum by up to "
-            f"{float(result['convergence_error'].max()):.0%} after {max_steps} steps; the output may "
-            "jump along the path",
+            f"{float(result['convergence_error'].max()):.0%} after {max_steps} steps; the output "
+            "may jump along the path",
             stacklevel=2,
         )
     return result
@@ -192,7 +192,8 @@ def _attribute(
         values = _selected(model, problem.call(changed), output, first)
         if len(values) != problem.examples:
             raise ValueError(
-                f"output must give one number for each of {problem.examples} examples, got {len(values)}"
+                f"output must give one number for each of {problem.examples} examples, got "
+                f"{len(values)}"
             )
         return values
 

@@ -176,7 +176,8 @@ def head_summary(
     sums, dims = sums.transpose(0, 2, 1), ("layer", "head")
     tested = _concentration(sums[groups:], skies[groups:]).reshape(-1, layers, heads)
     if sources is not None:
-        apart = angular_distance(*centres[:, :, None], sources["l"].values, sources["b"].values)
+        pixel_l, pixel_b = centres[:, :, None]
+        apart = angular_distance(pixel_l, pixel_b, sources["l"].values, sources["b"].values)
 
     def describe(weights: np.ndarray) -> dict[str, np.ndarray]:
         total, seen = np.tensordot(weights, sums[:groups], 1), weights @ skies[:groups]

@@ -28,7 +28,8 @@ def _draws_and_truth(posterior: Array, truth: Array) -> tuple[np.ndarray, np.nda
     draws, truth = finite("the posterior", posterior), finite("the truth", truth)
     if draws.ndim != 3 or draws.shape[:2] != truth.shape:
         raise ValueError(
-            f"draws (sky, parameter, draw) and truth (sky, parameter) do not fit: {draws.shape} and {truth.shape}"
+            f"draws (sky, parameter, draw) and truth (sky, parameter) do not fit: {draws.shape} "
+            f"and {truth.shape}"
         )
     return draws, truth, names or list(range(truth.shape[1]))
 
@@ -76,7 +77,8 @@ def calibration(posterior: Array, truth: Array, level: float = 0.95, seed: int =
     half, rng = draws.shape[-1] // 2, np.random.default_rng(seed)
     if half <= 2 * truth.shape[1]:
         raise ValueError(
-            f"{truth.shape[1]} parameters need over {4 * truth.shape[1] + 1} draws, got {draws.shape[-1]}"
+            f"{truth.shape[1]} parameters need over {4 * truth.shape[1] + 1} draws, got "
+            f"{draws.shape[-1]}"
         )
     rank, centre = _rank(draws, truth, rng), draws[..., :half].mean(axis=-1, keepdims=True)
     offsets = np.concatenate([draws, truth[..., None]], axis=-1) - centre
@@ -112,8 +114,8 @@ def contraction(
     -------
     Dataset
         Root mean squares over skies, with bootstrap intervals: ``error`` of the posterior mean and
-        ``width`` of the posterior, along ``parameter``; and ``total_error`` and ``total_width`` over
-        all parameters.
+        ``width`` of the posterior, along ``parameter``; and ``total_error`` and ``total_width``
+        over all parameters.
     """
     draws, truth, names = _draws_and_truth(posterior, truth)
     prior = as_array(prior_width)

@@ -251,8 +251,8 @@ def rollout(
                 if not w.self_attention or w.keys.shape != last.keys.shape
             ]:
                 raise ValueError(
-                    f"rollout needs self-attention over the same tokens in every layer, but {others} "
-                    "differ; leave them out with layers="
+                    "rollout needs self-attention over the same tokens in every layer, but "
+                    f"{others} differ; leave them out with layers="
                 )
             votes = last.keys.to(last.dtype)
             for weights in reversed(stack.values()):
@@ -297,7 +297,7 @@ def per_token(name: str, values: Array, attention: xr.DataArray, dtype: Any = fl
 
 
 def like_input(result: xr.Dataset, attention: Array) -> xr.Dataset:
-    """Label ``result`` with the layers and heads of ``attention``, and drop those that it lacked."""
+    """Label ``result`` with the layers and heads of ``attention``, or drop those it lacks."""
     full = as_attention(attention)
     labels = {n: c for n, c in full.coords.items() if c.dims and set(c.dims) <= {"layer", "head"}}
     had = getattr(attention, "dims", None) or DIMS[max(0, 4 - np.ndim(attention)) :] * (

@@ -49,7 +49,7 @@ def accuracy(
         uncertainties give pulls of mean 0 and width 1, and a coverage of 0.683.
     """
     table, rows = residuals(prediction, truth), []
-    statistics = {
+    statistics: dict[str, tuple[str, Any]] = {
         "bias": ("residual", np.mean),
         "resolution": ("residual", np.std),
         "pull_mean": ("pull", np.mean),

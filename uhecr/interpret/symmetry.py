@@ -70,7 +70,7 @@ def equivariance_error(
 
 def _columns(outputs: xr.Dataset) -> dict[str, np.ndarray]:
     """Split predictions into one column for each number, leaving out uncertainties."""
-    columns = {}
+    columns: dict[str, np.ndarray] = {}
     for name, values in outputs.items():
         if not str(name).endswith("_error"):
             table = values.values.reshape(len(values), -1).T

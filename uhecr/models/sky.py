@@ -64,7 +64,7 @@ class SkyNetwork(nn.Module):
         landmarks: int = 4,
         directions: str = "sky",
         summary: str = "attention",
-        noise: float = 0.03,
+        noise: float = 0.02,
     ) -> None:
         super().__init__()
         self.scenario = SkyScenario(**scenario) if isinstance(scenario, dict) else scenario
@@ -75,7 +75,8 @@ class SkyNetwork(nn.Module):
             directions != "sky" and not self.scenario.with_local_angles
         ):
             raise ValueError(
-                f"directions must be 'sky', or with a scenario with_local_angles 'local' or 'both'; got {directions!r}"
+                "directions must be 'sky', or with a scenario with_local_angles 'local' or "
+                f"'both'; got {directions!r}"
             )
         self.inputs = [*_DIRECTIONS[directions], "energy", *["xmax"] * self.scenario.with_xmax]
         vectors, scalars = len(_DIRECTIONS[directions]), 1 + self.scenario.with_xmax
@@ -142,8 +143,8 @@ class SkyNetwork(nn.Module):
         """Return the vector (sky, feature) that conditions the flow."""
         summary, centre = self._summarise(batch), self.centre
         if self.training:
-            # Skies differ by a percent of their summary, far less than one step of the weights moves
-            # it. Subtracting one fixed sky's summary removes that drift, and unlike batch
+            # Skies differ by a percent of their summary, far less than one step of the weights
+            # moves it. Subtracting one fixed sky's summary removes that drift, and unlike batch
             # normalisation ties no sky to the others.
             centre = self._summarise(to_model(self._reference, self))[0]
             with torch.no_grad():
@@ -187,7 +188,8 @@ class SkyNetwork(nn.Module):
     ) -> xr.Dataset:
         """Draw from each sky's posterior.
 
-        All skies share one set of quasi-random numbers, so a sky's draws do not depend on the others.
+        All skies share one set of quasi-random numbers, so a sky's draws do not depend on the
+        others.
 
         Returns
         -------
@@ -237,7 +239,8 @@ class SkyNetwork(nn.Module):
         contexts = self._contexts(as_skies(skies))
         if normal.ndim > 1 and len(normal) != len(contexts):
             raise ValueError(
-                f"coefficients must have one row for each of {len(contexts)} skies, got {normal.shape}"
+                f"coefficients must have one row for each of {len(contexts)} skies, got "
+                f"{normal.shape}"
             )
         with evaluating(self), torch.no_grad():
             points = contexts.new_tensor(normal).reshape(len(contexts), -1, normal.shape[-1])

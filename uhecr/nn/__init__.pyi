@@ -1,9 +1,9 @@
 from .encoders import PositionalEncoding as PositionalEncoding
 from .encoders import TraceEncoder as TraceEncoder
+from .flows import PosteriorFlow as PosteriorFlow
 from .hexconv import HexConv as HexConv
 from .messages import EquivariantMessages as EquivariantMessages
+from .nystrom import NystromAttention as NystromAttention
+from .summaries import AttentionSummary as AttentionSummary
 from .transformer import Packing as Packing
 from .transformer import TransformerBlock as TransformerBlock
-from .nystrom import NystromAttention as NystromAttention
-from .flows import PosteriorFlow as PosteriorFlow
-from .summaries import AttentionSummary as AttentionSummary

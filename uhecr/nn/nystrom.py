@@ -15,28 +15,10 @@ class Factors(NamedTuple):
     inverse: Tensor
     keys: Tensor
     """Shape (sample, head, landmark, token); columns of padding are zero."""
-    log_normaliser: Tensor
-    """Log of the mean of exp(logit) over the keys, shape (sample, head, landmark)."""
 
     def column_sums(self) -> Tensor:
         """Return the attention that each token receives, shape (sample, head, token)."""
         return (self.queries.sum(dim=-2, keepdim=True) @ self.inverse @ self.keys).squeeze(-2)
-
-
-class _SoftmaxWithLogSum(torch.autograd.Function):
-    """Softmax and log-sum-exp of the last axis, for the price of the first."""
-
-    @staticmethod
-    def forward(ctx: Any, logits: Tensor) -> tuple[Tensor, Tensor]:
-        weights = logits.softmax(dim=-1)
-        ctx.save_for_backward(weights)
-        return weights, logits.amax(dim=-1) - weights.amax(dim=-1).log()
-
-    @staticmethod
-    def backward(ctx: Any, by_weights: Tensor, by_log_sum: Tensor) -> Tensor:
-        (weights,) = ctx.saved_tensors
-        product = by_weights * weights
-        return product.addcmul(weights, (by_log_sum - product.sum(dim=-1))[..., None])
 
 
 class NystromAttention(nystrom_attention.NystromAttention):
@@ -129,15 +111,13 @@ class NystromAttention(nystrom_attention.NystromAttention):
             first, middle = first.masked_fill(~filled, lowest), middle.masked_fill(~filled, lowest)
         if mask is not None:
             last = last.masked_fill(~mask[:, None, None], lowest)
-        keys, log_sum = _SoftmaxWithLogSum.apply(last)
+        keys = last.softmax(dim=-1)
         queries, middle = first.softmax(dim=-2), middle.softmax(dim=-2).mT
-        sizes = x.new_tensor(x.shape[1]) if mask is None else mask.sum(dim=1)[:, None, None]
-        log_normaliser = torch.where(sizes > 0, log_sum - sizes.to(x.dtype).log(), 0)
         if mask is not None:
             queries = queries * mask[:, None, None]
         if filled is not None:
             middle = middle * filled
-        return Factors(queries.mT, self._pseudo_inverse(middle), keys, log_normaliser)
+        return Factors(queries.mT, self._pseudo_inverse(middle), keys)
 
     def _pseudo_inverse(self, matrix: Tensor) -> Tensor:
         """Iterate as the library does, but from each sample's own scale."""

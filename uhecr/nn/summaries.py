@@ -38,8 +38,7 @@ class ParticleEmbedding(nn.Module):
 class AttentionSummary(nn.Module):
     """A Nyströmformer whose last layer is averaged over the particles.
 
-    That layer has no residual path, so all that leaves it has passed through its attention: the
-    pooled values, and the softmax normalisers, which keep the number of attended particles. In
+    That layer has no residual path, so all that leaves it has passed through its attention. In
     training, noise is added to the pooled values in proportion to the value weights. A head can
     then raise its signal over the noise only by attending to the particles that inform it.
     """
@@ -49,10 +48,12 @@ class AttentionSummary(nn.Module):
     ) -> None:
         super().__init__()
         self.embedding, self.noise = embedding, noise
-        self.size = width + heads * landmarks
+        self.size = width
         self.layers = nn.ModuleList(
             NystromAttention(width, 8, heads, landmarks, residual=False) for _ in range(depth)
         )
+        with torch.no_grad():  # sharper at the start, so that the heads differ
+            self.layers[-1].get_parameter("to_qkv.weight")[: 16 * heads] *= 2
         self.perceptrons = nn.ModuleList(
             nn.Sequential(nn.Linear(width, width), nn.SiLU(), nn.Linear(width, width))
             for _ in range(depth - 1)
@@ -69,12 +70,12 @@ class AttentionSummary(nn.Module):
         for layer, perceptron in zip(early, self.perceptrons, strict=True):
             tokens = tokens + layer(normalised(tokens), mask)
             tokens = tokens + perceptron(normalised(tokens))
-        pooled, factors = last(normalised(tokens), mask, return_attn_matrices=True, pooled=True)
+        pooled = last(normalised(tokens), mask, pooled=True)
         if self.training:
             scale = self.noise * last.get_parameter("to_qkv.weight").chunk(3)[2].norm(dim=-1)
             noise = scale * torch.randn(len(pooled), len(scale), device=scale.device)
             pooled = pooled + functional.linear(noise, last.get_parameter("to_out.0.weight"))
-        return torch.cat([pooled, factors.log_normaliser.flatten(1)], dim=-1)
+        return pooled
 
 
 class MeanSummary(nn.Module):

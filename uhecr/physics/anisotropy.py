@@ -62,7 +62,8 @@ def catalogue_fit(l: Array, b: Array, sources: Any = "agn", site: Any = "auger")
     -------
     Dataset
         ``fraction`` and ``width`` with 95% profile-likelihood intervals, ``test_statistic``, its
-        ``surface`` over a grid of both, and a local ``p_value`` from χ² with two degrees of freedom.
+        ``surface`` over a grid of both, and a local ``p_value`` from χ² with two degrees of
+        freedom.
     """
     sources = catalogue(sources)
     weight = sources["flux"].values * attenuation(sources["distance"]).survival_40

@@ -20,6 +20,8 @@ from uhecr.physics.backtracking import TOLERANCE, trace_rays
 from uhecr.physics.fields.base import GalacticField
 from uhecr.physics.fields.named import galactic_field
 
+_DAMAGE = OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile
+
 
 def deflection_table(
     field: GalacticField | str, rigidity: Array, nside: int = 32, ordering: str = "RING"
@@ -62,9 +64,8 @@ def _cached(field: GalacticField, rigidity: float, nside: int, ordering: str) ->
     path, vectors = folder / "deflections" / f"{field.name}-{key[:20]}.npz", None
     # A cache that cannot be written only costs time.
     with suppress(OSError), FileLock(path.with_suffix(".lock")):
-        with suppress(OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile):
-            with path.open("rb") as file:
-                return np.load(file)["vectors"]
+        with suppress(*_DAMAGE), path.open("rb") as stored:
+            return np.load(stored)["vectors"]
         vectors = compute()
         with staged_file(path) as stage, stage.open("wb") as file:
             np.savez(file, vectors=vectors)

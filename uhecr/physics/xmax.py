@@ -83,7 +83,8 @@ def xmax_density(
     # The trapezoidal rule converges fast on smooth functions; steps stay below both widths.
     pulls = np.linspace(-6, 6, 2 * int(max(12, resolution * 0.75)) + 1)
     weights = np.exp(-(pulls**2) / 2) / np.exp(-(pulls**2) / 2).sum()
-    return sum(w * true_density(resolution * pull) for w, pull in zip(weights, pulls, strict=True))
+    terms = (w * true_density(resolution * pull) for w, pull in zip(weights, pulls, strict=True))
+    return np.asarray(sum(terms))
 
 
 def xmax_moments(

@@ -26,10 +26,8 @@ def corner(posteriors: Mapping[str, xr.Dataset], truth: xr.Dataset | None = None
     """Draw posteriors of one sky, by name: marginals, and 68% and 95% contours of each pair."""
     samples = {name: _columns(posterior) for name, posterior in posteriors.items()}
     names, true = list(next(iter(samples.values()))), {} if truth is None else _columns(truth)
-    grids = {
-        n: np.linspace(*np.quantile(np.concatenate([s[n] for s in samples.values()]), [0, 1]), 40)
-        for n in names
-    }
+    pooled = {n: np.concatenate([draws[n] for draws in samples.values()]) for n in names}
+    grids = {n: np.linspace(values.min(), values.max(), 40) for n, values in pooled.items()}
     figure, axes = panels(len(names), len(names), size=(1.15, 1.05), sharex="col")
     for k, ax in enumerate(axes):
         y, x = (names[i] for i in divmod(k, len(names)))
@@ -46,10 +44,10 @@ def corner(posteriors: Mapping[str, xr.Dataset], truth: xr.Dataset | None = None
             levels = np.quantile(density([draws[x], draws[y]]), [0.05, 0.32])
             heights = density(np.reshape(mesh, (2, -1))).reshape(mesh[0].shape)
             ax.contour(*mesh, heights, levels, colors=f"C{colour}", linewidths=[0.5, 1.2])
-        if x in true:
-            ax.axvline(true[x], color="k", lw=0.7, label="truth") if x == y else ax.plot(
-                true[x], true[y], "k+"
-            )
+        if x == y and x in true:
+            ax.axvline(float(true[x]), color="k", lw=0.7, label="truth")
+        elif x in true and y in true:
+            ax.plot(true[x], true[y], "k+")
         ax.set(xlabel=literal(x), ylabel="" if x == y else literal(y))
         ax.locator_params(nbins=3)
         ax.tick_params(labelsize="x-small", left=x != y, labelleft=x != y)
@@ -62,7 +60,7 @@ def rank_histogram(ranks: xr.DataArray, ax: Axes | None = None, bins: int = 10) 
     """Draw ranks over skies, with the band that holds 95% of the bins of a calibrated posterior."""
     ax = axes_or_new(ax)
     ax.axhspan(*binom.interval(0.95, ranks.size, 1 / bins), color="0.88")
-    ax.hist(ranks.values.ravel(), bins, (0, 1), histtype="step", lw=1.5)
+    ax.hist(ranks.values.ravel(), bins, range=(0, 1), histtype="step", lw=1.5)
     ax.set(xlabel="Rank of the truth", ylabel="Skies", xlim=(0, 1))
     return ax
 

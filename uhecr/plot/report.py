@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any
 
 import jinja2
-from matplotlib.figure import Figure
 
 from uhecr._files import PathLike, staged_file
 
@@ -39,10 +38,11 @@ class Report:
         columns = list(dict.fromkeys(key for row in rows for key in row))
         self._blocks.append({"kind": "table", "columns": columns, "rows": rows, "text": caption})
 
-    def figure(self, name: str, figure: Figure, caption: str) -> None:
-        """Save a figure under ``name``, embed it, and close it."""
+    def figure(self, name: str, figure: Any, caption: str) -> None:
+        """Save a figure, or that of some axes, under ``name``; embed it, and close it."""
         from matplotlib import pyplot
 
+        figure = figure.figure
         for suffix in ("pdf", "png"):
             path = self.folder / "figures" / f"{name}.{suffix}"
             with staged_file(path) as stage:

@@ -38,6 +38,8 @@ def _sky_axes(ax: Axes | None) -> Axes:
         ax = sky_panels()[1][0]
     elif ax.name != "mollweide":
         figure, place = ax.figure, ax.get_subplotspec()
+        if place is None:
+            raise ValueError("ax must be a subplot, or have the Mollweide projection")
         ax.remove()
         ax = figure.add_subplot(place, projection="mollweide")
     longitudes, latitudes = [120, 60, 0, 300, 240], [-60, -30, 0, 30, 60]
@@ -55,14 +57,14 @@ def _colorbar(drawn: Any, ax: Axes, text: str) -> None:
 def healpix_map(
     values: xr.DataArray, ax: Axes | None = None, colorbar: bool = True, **options: Any
 ) -> Axes:
-    """Draw a map along ``pixel``, in the ordering that it carries; empty pixels stay grey.
+    """Draw a map along ``pixel``, in the ordering that it carries; empty pixels are grey.
 
     ``options`` go to Matplotlib's ``pcolormesh``, such as ``norm="log"``.
     """
     if values.dims != ("pixel",) or "ordering" not in values.coords:
         raise ValueError(
-            f"a map needs the one dimension 'pixel' and a coordinate 'ordering', got {values.dims}; "
-            "select with .isel(...)"
+            "a map needs the one dimension 'pixel' and a coordinate 'ordering', got "
+            f"{values.dims}; select with .isel(...)"
         )
     ax = _sky_axes(ax)
     x, y = np.linspace(-180, 180, 601), np.linspace(-90, 90, 301)
@@ -139,7 +141,7 @@ def deflection_arrows(
         l_out[known], b_out[known]
     )
     x, y = to_plane(*to_angles(arcs))
-    style = {"color": "white", "lw": 0.7} | line
+    style: dict[str, Any] = {"color": "white", "lw": 0.7} | line
     ax.plot(x[0], y[0], "o", ms=2, color=style["color"])
     x[1:][abs(np.diff(x, axis=0)) > np.pi] = np.nan  # lift the pen at the map's edge
     ax.plot(

@@ -46,7 +46,8 @@ def curves(
     """Draw ``name`` against ``x`` within its interval, one curve for each entry of ``by``."""
     ax = axes_or_new(ax)
     for legend, part in _series(result, by):
-        (drawn,) = ax.plot(part[x], part[name], **{"label": legend} | line)
+        style: dict[str, Any] = {"label": legend} | line
+        (drawn,) = ax.plot(part[x], part[name], **style)
         if f"{name}_low" in part:
             ends = part[f"{name}_low"], part[f"{name}_high"]
             ax.fill_between(part[x], *ends, color=drawn.get_color(), alpha=0.2, lw=0)

@@ -2,10 +2,11 @@ from .air_showers import GEOMAGNETIC_AZIMUTH as GEOMAGNETIC_AZIMUTH
 from .air_showers import ShowerSettings as ShowerSettings
 from .air_showers import showers as showers
 from .air_showers import showers_like as showers_like
-from .validation import compare_showers as compare_showers
-from .validation import shower_profiles as shower_profiles
 from .skies import SkyScenario as SkyScenario
 from .sky_likelihood import SkyLikelihood as SkyLikelihood
 from .sky_likelihood import fisher_information as fisher_information
+from .sky_likelihood import log_likelihoods as log_likelihoods
 from .sky_posterior import exact_posterior as exact_posterior
 from .sky_settings import SkySettings as SkySettings
+from .validation import compare_showers as compare_showers
+from .validation import shower_profiles as shower_profiles

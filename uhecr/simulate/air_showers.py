@@ -99,8 +99,10 @@ def showers(n: int, seed: int = 0, *, start: int = 0, **settings: Any) -> xr.Dat
 
     def draw(block: int) -> tuple[dict[str, np.ndarray], np.random.Generator]:
         rng = np.random.default_rng([count("seed", seed, minimum=0), block])
-        energy = np.exp(rng.uniform(*np.log(config.energy_range), _BLOCK))
-        sin_squared = rng.uniform(*np.sin(np.radians(config.zenith_range)) ** 2, _BLOCK)
+        low, high = np.log(config.energy_range)
+        energy = np.exp(rng.uniform(low, high, _BLOCK))
+        low, high = np.sin(np.radians(config.zenith_range)) ** 2
+        sin_squared = rng.uniform(low, high, _BLOCK)
         return {"energy": energy, "zenith": np.degrees(np.arcsin(np.sqrt(sin_squared)))}, rng
 
     dataset = _simulate((draw(block) for block in track(blocks, "Simulating showers")), config)
@@ -112,7 +114,8 @@ def showers_like(events: xr.Dataset, repeats: int, seed: int = 0, **settings: An
     """Simulate ``repeats`` showers at the energy and zenith angle of each of ``events``."""
     given = {name: np.repeat(events[name].values, repeats) for name in ("energy", "zenith")}
     ranges = {f"{name}_range": (values.min(), values.max()) for name, values in given.items()}
-    config = ShowerSettings(**settings | ranges)
+    settings.update(ranges)
+    config = ShowerSettings(**settings)
     return _simulate(iter([(given, np.random.default_rng(seed))]), config).assign_attrs(seed=seed)
 
 

@@ -127,7 +127,8 @@ class SkyScenario(SkySettings):
         values = finite("coefficients", coefficients)
         if values.shape[-1:] != self.prior_width.shape:
             raise ValueError(
-                f"degree {self.degree} has {len(self.prior_width)} coefficients, got shape {values.shape}"
+                f"degree {self.degree} has {len(self.prior_width)} coefficients, got shape "
+                f"{values.shape}"
             )
         return values
 
@@ -173,7 +174,8 @@ class SkyScenario(SkySettings):
         energy = np.exp(ladder.log_energy[step] + ladder.width * error)
         particles = {"l": l, "b": b, "energy": energy, "is_signal": is_signal, "source": source}
         if self.with_xmax:
-            xmax = sample_gumbel(*ladder.gumbel.take(drawn, axis=1), rng)
+            mu, sigma, shape = ladder.gumbel.take(drawn, axis=1)
+            xmax = sample_gumbel(mu, sigma, shape, rng)
             particles["xmax"] = xmax + self.xmax_resolution * rng.standard_normal(n)
         if self.with_local_angles:
             dec = to_angles(directions)[1]

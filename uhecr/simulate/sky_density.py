@@ -29,7 +29,7 @@ _ACCEPTANCE_BINS = 2**15
 
 
 def base_deflections(arrival: np.ndarray, l_out: np.ndarray, b_out: np.ndarray) -> np.ndarray:
-    """Return the direction (3) and the angle of deflections, shape (..., 4, ray); NaN if trapped."""
+    """Return the direction (3) and the angle of deflections, (..., 4, ray); NaN if trapped."""
     source = to_vectors(np.nan_to_num(l_out), np.nan_to_num(b_out))
     cos = (source * arrival).sum(axis=-1, keepdims=True)
     tangent = source - cos * arrival

@@ -160,7 +160,7 @@ def draw_origins(
         cumulative[p] = total
     origins, cell = np.empty((4, n), np.int64), np.empty((6, n), np.float32)
     for i in range(n):
-        p = np.searchsorted(cumulative, rng.random() * total)
+        p = int(np.searchsorted(cumulative, rng.random() * total))
         k = _pick(table[:, 0, p], rng)
         origins[0, i], origins[1, i] = k, p
         for row in range(6):

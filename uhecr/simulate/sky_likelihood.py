@@ -1,5 +1,6 @@
 """The exact likelihood of one sky's parameters, in the measured quantities."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -59,7 +60,7 @@ class SkyLikelihood:
         self._by_pixel = self._direction_kernel(to_vectors(measured["l"], measured["b"]))
 
     def _energy_ratios(self, energy: np.ndarray, xmax: np.ndarray | None) -> np.ndarray:
-        """Density of energy and Xmax on each rung, over the background's: (particle, rung × nucleus)."""
+        """Density of energy and Xmax for each rung and nucleus, over the background's."""
         ladder, lowest = self._density.energies, self.scenario.threshold
         inside = (energy >= lowest * (1 - 1e-6)) & (energy < 1.3 * HIGHEST_ENERGY)
         require("energy", energy, inside, f"between the threshold, {lowest:g}, and 780 EeV")
@@ -113,8 +114,9 @@ class SkyLikelihood:
 
     def value(self, coefficients: Array, signal_fraction: Array = None) -> float:
         """Return ln L as a number."""
-        fraction = self._fraction(signal_fraction)
-        return float(np.log(1 - fraction + fraction * self.ratios(coefficients) + 1e-300).sum())
+        return float(
+            log_likelihoods([self], [coefficients], [self._fraction(signal_fraction)])[0, 0]
+        )
 
     def __call__(self, coefficients: Array, signal_fraction: Array = None) -> torch.Tensor:
         """Return ln L as a tensor that torch can differentiate once, by both arguments."""
@@ -151,7 +153,7 @@ class SkyLikelihood:
     def signal_probability(
         self, coefficients: Array = None, signal_fraction: Array = None
     ) -> xr.DataArray:
-        """Return each particle's chance to be signal, the best possible classifier; NaN for padding.
+        """Return each particle's chance to be signal, the best classifier; NaN for padding.
 
         Without ``coefficients`` the signal's density is averaged over their prior. That is the
         limit for a classifier that sees one particle at a time and does not know the field.
@@ -182,6 +184,22 @@ class _LogLikelihood(torch.autograd.Function):
             ctx.likelihood.scores(coefficients, fraction).sum(axis=0)
         )
         return None, score[:-1].to(coefficients), score[-1].to(fraction)
+
+
+def log_likelihoods(
+    likelihoods: Sequence[SkyLikelihood], coefficients: Array, signal_fractions: Array
+) -> np.ndarray:
+    """Return ln L (sky, point) of several skies of one scenario, which share each point's table."""
+    scenario, columns = likelihoods[0].scenario, []
+    for row, fraction in zip(coefficients, signal_fractions, strict=True):
+        table = scenario.density.mean_table(scenario.checked(row).reshape(1, -1))
+        columns.append(
+            [
+                np.log(1 - fraction + fraction * sky._fold(table) + 1e-300).sum()
+                for sky in likelihoods
+            ]
+        )
+    return np.transpose(columns)
 
 
 def fisher_information(

@@ -122,7 +122,7 @@ class SkySettings:
         return len(self.coefficient_names) + self.draws_fraction
 
     def from_standard(self, normal: Array) -> tuple[np.ndarray, np.ndarray]:
-        """Map unit Gaussians (..., parameter) to coefficients and signal fraction from the prior."""
+        """Map unit Gaussians (..., parameter) to the prior's coefficients and fraction."""
         normal, ends = as_array(normal), np.ravel(self.signal_fraction)
         fraction = ends[0] + (ends[-1] - ends[0]) * ndtr(normal[..., -1])
         return normal[..., : len(self.prior_width)] * self.prior_width, fraction
@@ -146,10 +146,12 @@ class SkySettings:
             real, causes = ~np.isnan(energy), []
             if not 0.9 * sizes[0] <= (n := int(real.sum())) <= 1.1 * sizes[-1]:
                 causes.append(f"it has {n} particles, and the scenario {self.n_particles}")
-            # Of n particles on a steep spectrum, the lowest lies within about 1/(3n) of the threshold.
+            # Of n particles on a steep spectrum, the lowest lies within about 1/(3n) of the
+            # threshold.
             if n and not 0.9999 < (lowest := energy[real].min()) / self.threshold < 1.01 + 10 / n:
                 causes.append(
-                    f"its energies start at {lowest:.1f} EeV, and the scenario's at {self.threshold:g}"
+                    f"its energies start at {lowest:.1f} EeV, and the scenario's at "
+                    f"{self.threshold:g}"
                 )
             dec = galactic_to_equatorial(l[real], b[real])[1]
             if unseen := int(((dec < edges[0]) | (dec > edges[1])).sum()):

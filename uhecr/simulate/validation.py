@@ -45,7 +45,7 @@ def shower_profiles(showers: xr.Dataset, resamples: int = 200) -> xr.Dataset:
         return [_robust_profile(distance[events][keep], v[events][keep]) for v in values]
 
     stations = triggered.sum(axis=1) + showers["sensors_outside_grid"].values
-    clipped = showers["saturated"].values.any(axis=1)
+    clipped = showers["saturated"].any("sensor").values
     zenith, bands = showers["zenith"].values, {}
     for band, (low, high) in _BANDS.items():
         if len(events := np.flatnonzero((zenith >= low) & (zenith < high))) >= 3:

@@ -21,7 +21,7 @@ def auc(positive: Array, negative: Array, each: bool = False) -> np.ndarray:
         raise ValueError("an AUC needs items of both classes")
     ours, theirs = positive.reshape(len(positive), -1).T, negative.reshape(len(negative), -1).T
     below = [
-        sum(np.searchsorted(others, scores, side) for side in ("left", "right"))  # type: ignore[call-overload]
+        sum(np.searchsorted(others, scores, side) for side in ("left", "right"))
         for scores, others in zip(ours, np.sort(np.ascontiguousarray(theirs)), strict=True)
     ]
     chances = np.transpose(below).reshape(positive.shape) / (2 * len(negative))

@@ -1,7 +1,5 @@
 """Run the symmetry study."""
 
-import xarray as xr
-
 from uhecr import data, geometry, plot
 from uhecr.benchmarks.study import Study, run_command, stack
 from uhecr.benchmarks.symmetry import (
@@ -39,16 +37,15 @@ def run(options: Options) -> None:
     trainer = Trainer(study, options, given)
     seeds = range(options.seed, options.seed + size.seeds)
     by_seed = {seed: measure(trainer, seed) for seed in seeds}
-    groups = {
+    results = {
         name: stack({seed: found[name] for seed, found in by_seed.items()}, "seed")
         for name in by_seed[options.seed]
     }
-    groups["attributions"] = measure_attributions(trainer)
+    results["attributions"] = measure_attributions(trainer)
     if options.preset == "paper" and given is None:
-        groups |= further_experiments(trainer, seeds)
+        results |= further_experiments(trainer, seeds)
     if real is not None:
-        groups |= measure_real(trainer, real)
-    results = xr.DataTree.from_dict(groups)
+        results |= measure_real(trainer, real)
 
     study.say("Drawing")
     page = plot.Report("Did the Transformer learn the symmetry?", study.folder)
@@ -57,9 +54,9 @@ def run(options: Options) -> None:
         report.encodings(page, results)
         report.networks(page, results)
         report_attributions.attributions(page, results)
-        if "experiments" in results:
+        if "experiments/sector" in results:
             report_experiments.further_experiments(page, results)
-        if "real" in results:
+        if real is not None:
             report_real.real_showers(page, results)
     page.write()
     study.finish(results, findings.summary(results), findings.model_rows(results))

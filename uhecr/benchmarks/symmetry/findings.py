@@ -5,7 +5,7 @@ from typing import Any
 import xarray as xr
 
 from uhecr import stats
-from uhecr.benchmarks.study import quote
+from uhecr.benchmarks.study import Results, group, quote
 from uhecr.benchmarks.symmetry.measurements import over_seeds
 
 # The encodings count as symmetric in use if taking away their asymmetric part costs at most this
@@ -102,10 +102,10 @@ def accuracy_rows(accuracy: xr.Dataset) -> list[dict[str, str]]:
     ]
 
 
-def model_rows(results: xr.DataTree) -> list[dict[str, str]]:
+def model_rows(results: Results) -> list[dict[str, str]]:
     """Return the short comparison of the models on the first target."""
     accuracy, error, cost = (
-        over_seeds(results[name].to_dataset()) for name in ("accuracy", "equivariance", "cost")
+        over_seeds(results[name]) for name in ("accuracy", "equivariance", "cost")
     )
     target, rows = str(results["residuals"]["target"].values[0]), []
     for model in map(str, accuracy["model"].values):
@@ -125,7 +125,7 @@ def model_rows(results: xr.DataTree) -> list[dict[str, str]]:
     return rows
 
 
-def summary(results: xr.DataTree) -> dict[str, Any]:
+def summary(results: Results) -> dict[str, Any]:
     """Return the headline numbers, averaged over seeds, as plain values."""
 
     def plain(result: xr.Dataset, by: str) -> dict[str, Any]:
@@ -135,25 +135,25 @@ def summary(results: xr.DataTree) -> dict[str, Any]:
         }
 
     def averaged(name: str) -> xr.Dataset:
-        return over_seeds(results[name].to_dataset())
+        return over_seeds(results[name])
 
     def by_model_and_target(result: xr.Dataset) -> dict[str, Any]:
         return {str(m): plain(result.sel(model=m), "target") for m in result["model"].values}
 
-    orbits = results["orbits"].to_dataset()
-    learned, words = verdict(orbits, results["intervention"].to_dataset())
-    headline = {
+    orbits = results["orbits"]
+    learned, words = verdict(orbits, results["intervention"])
+    headline: dict[str, Any] = {
         "symmetry_learned": learned,
         "verdict": words,
         "seeds": orbits["seed"].values.tolist(),
-        **{name: float(value) for name, value in gap_to_shuffled(orbits).items()},
+        **{str(name): float(value) for name, value in gap_to_shuffled(orbits).items()},
         "orbits": plain(averaged("orbits").drop_dims(["permutation", "other_orbit"]), "run"),
         "intervention": plain(averaged("intervention"), "intervention"),
         "accuracy": by_model_and_target(averaged("accuracy")),
         "equivariance": by_model_and_target(averaged("equivariance").drop_dims("symmetry")),
         "cost": plain(averaged("cost"), "model"),
     }
-    if "real" in results:
-        compared = [name for name in ("energy", "xmax") if name in results["real"].children]
-        headline["real"] = {n: plain(results[f"real/{n}"].to_dataset(), "model") for n in compared}
+    if real := group(results, "real"):
+        compared = [name for name in ("energy", "xmax") if name in real]
+        headline["real"] = {n: plain(real[n], "model") for n in compared}
     return headline

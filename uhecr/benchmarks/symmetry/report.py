@@ -4,15 +4,15 @@ import xarray as xr
 from matplotlib.figure import Figure
 
 from uhecr import plot
-from uhecr.benchmarks.study import quote
+from uhecr.benchmarks.study import Results, quote
 from uhecr.benchmarks.symmetry import findings
 from uhecr.benchmarks.symmetry.measurements import over_seeds
 
 
-def introduction(report: plot.Report, results: xr.DataTree, simulated: bool) -> None:
+def introduction(report: plot.Report, results: Results, simulated: bool) -> None:
     """State the verdict, and what it rests on."""
-    orbits = results["orbits"].to_dataset()
-    report.text(findings.verdict(orbits, results["intervention"].to_dataset())[1], lead=True)
+    orbits = results["orbits"]
+    report.text(findings.verdict(orbits, results["intervention"])[1], lead=True)
     seeds = orbits.sizes["seed"]
     report.text(
         "This repeats section 2 of arXiv:2505.21042. The 130 latent values, the trainable "
@@ -34,9 +34,9 @@ def introduction(report: plot.Report, results: xr.DataTree, simulated: bool) -> 
     )
 
 
-def encodings(report: plot.Report, results: xr.DataTree) -> None:
+def encodings(report: plot.Report, results: Results) -> None:
     """Show the cosine maps, the orbit tests and the intervention."""
-    orbits, cosine = results["orbits"].to_dataset(), results["cosine"]["cosine"].isel(seed=0)
+    orbits, cosine = results["orbits"], results["cosine"]["cosine"].isel(seed=0)
     report.heading("Positional encodings")
     report.figure(
         "cosine_similarity",
@@ -69,9 +69,9 @@ def encodings(report: plot.Report, results: xr.DataTree) -> None:
 
     figure, axes = plot.panels(1, 3)
     plot.null_test(orbits.isel(seed=0).sel(run="transformer"), ax=axes[0])
-    plot.curves(over_seeds(results["growth"].to_dataset()), "events_seen", "score", "run", axes[1])
+    plot.curves(over_seeds(results["growth"]), "events_seen", "score", "run", axes[1])
     axes[1].locator_params(axis="x", nbins=4)
-    plot.intervals(over_seeds(results["intervention"].to_dataset()), "increase", ax=axes[2])
+    plot.intervals(over_seeds(results["intervention"]), "increase", ax=axes[2])
     axes[2].set(xscale="symlog", xlabel="Increase of the loss")
     report.figure(
         "orbit_tests",
@@ -82,10 +82,10 @@ def encodings(report: plot.Report, results: xr.DataTree) -> None:
     )
 
 
-def networks(report: plot.Report, results: xr.DataTree) -> None:
+def networks(report: plot.Report, results: Results) -> None:
     """Compare the networks with each other and with the classical reconstruction."""
     accuracy, gain, error = (
-        over_seeds(results[name].to_dataset()) for name in ("accuracy", "gain", "equivariance")
+        over_seeds(results[name]) for name in ("accuracy", "gain", "equivariance")
     )
     report.heading("Networks at equal training time")
     first = gain.isel(target=0)
@@ -115,7 +115,7 @@ def networks(report: plot.Report, results: xr.DataTree) -> None:
         ax.set_xlabel(f"Resolution of {target} [{part['unit'].item()}]")
     report.figure("resolution", figure, "Resolutions on the test showers.")
 
-    residuals = results["residuals"].to_dataset().isel(seed=0)
+    residuals = results["residuals"].isel(seed=0)
     figure, axes = plot.panels(1, error.sizes["model"], size=(3.3, 2.7), sharey=True)
     for ax, model in zip(axes, error["model"].values, strict=True):
         plot.pulls(residuals.sel(model=model), ax).set_title(model)

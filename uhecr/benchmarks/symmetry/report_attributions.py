@@ -1,22 +1,21 @@
 """The symmetry report's section on attributions."""
 
 import numpy as np
-import xarray as xr
 from matplotlib.colors import CenteredNorm
 
 from uhecr import plot
-from uhecr.benchmarks.study import quote
+from uhecr.benchmarks.study import Results, quote
 
 
-def attributions(report: plot.Report, results: xr.DataTree) -> None:
+def attributions(report: plot.Report, results: Results) -> None:
     """Show which sensors and which parts of their traces the networks rely on."""
-    found = results["attributions"].to_dataset()
+    found = results["attributions"]
     trained, models = found.sel(weights="trained"), [str(m) for m in found["model"].values]
     report.heading("What the networks read")
     report.text(
-        f"Integrated gradients of {found.attrs['target']} for {found.attrs['events']} test showers, from "
-        "a baseline in which every triggered sensor is a quiet one. They add up to the change of the "
-        f"prediction within {float(trained['convergence_error'].max()):.1%}."
+        f"Integrated gradients of {found.attrs['target']} for {found.attrs['events']} test "
+        "showers, from a baseline in which every triggered sensor is a quiet one. They add up to "
+        f"the change of the prediction within {float(trained['convergence_error'].max()):.1%}."
     )
     rows = [
         {"Model": model, "Weights": weights}
@@ -40,6 +39,7 @@ def attributions(report: plot.Report, results: xr.DataTree) -> None:
     report.figure(
         "attributions",
         figure,
-        "Mean attribution of each sensor, and of each bin summed over the sensors, in the target's "
-        "units. Red raises the prediction. A single network's map need not be symmetric in so few events.",
+        "Mean attribution of each sensor, and of each bin summed over the sensors, in the "
+        "target's units. Red raises the prediction. A single network's map need not be symmetric "
+        "in so few events.",
     )

@@ -3,14 +3,14 @@
 import xarray as xr
 
 from uhecr import plot, stats
-from uhecr.benchmarks.study import quote
+from uhecr.benchmarks.study import Results, group, quote
 from uhecr.benchmarks.symmetry.findings import in_units, inner_orbits
 from uhecr.benchmarks.symmetry.measurements import over_seeds
 
 
-def further_experiments(report: plot.Report, results: xr.DataTree) -> None:
+def further_experiments(report: plot.Report, results: Results) -> None:
     """Show the experiments of the ``paper`` preset."""
-    found = {name: node.to_dataset() for name, node in results["experiments"].children.items()}
+    found = group(results, "experiments")
     _learning_curves(report, found["learning_curves"])
     _when_the_pattern_appears(report, found["sector"], found["start_and_decay"])
     _hadronic_models(report, found["hadronic"])

@@ -3,13 +3,13 @@
 import xarray as xr
 
 from uhecr import plot
-from uhecr.benchmarks.study import quote
+from uhecr.benchmarks.study import Results, group, quote
 from uhecr.benchmarks.symmetry.report import EQUIVARIANCE_CAPTION, equivariance_figure
 
 
-def real_showers(report: plot.Report, results: xr.DataTree) -> None:
+def real_showers(report: plot.Report, results: Results) -> None:
     """Show the events, the predictions against Auger's values, and the simulator's check."""
-    real = {name: node.to_dataset() for name, node in results["real"].children.items()}
+    real = group(results, "real")
     events, predictions = real["events"], real["predictions"]
     report.heading("Real showers")
     flags = predictions.sel(model="transformer")

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from uhecr.interpret.capture.trails import Trail, Trails, tensors_in
+from uhecr.interpret.capture.trails import Trail, Trails, are_equal, tensors_in
 from uhecr.interpret.capture.weights import BLOCKED, AttentionWeights, DotProductWeights
 
 _MULTI_HEAD = inspect.signature(functional.multi_head_attention_forward)
@@ -125,7 +125,7 @@ def in_multi_head(call: Call) -> Found:
         masks.append(mask)
         if is_padding:
             keys = _real_keys(mask) if keys is None else keys & _real_keys(mask)
-    same = inputs[0].shape == inputs[1].shape and torch.allclose(*inputs[:2], 0, 0, equal_nan=True)
+    same = are_equal(inputs[0], inputs[1])
     weights = DotProductWeights(
         query, key, masks, hidden_keys=len(extra), keys=keys, values=value, self_attention=same
     )

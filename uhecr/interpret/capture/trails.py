@@ -38,13 +38,18 @@ def tensors_in(*values: Any) -> list[Tensor]:
     return [item for item in flat if isinstance(item, Tensor)]
 
 
+def are_equal(a: Tensor, b: Tensor) -> bool:
+    """Tell whether two tensors hold the same numbers, NaN included."""
+    return a is b or (a.shape == b.shape and torch.allclose(a, b.to(a), 0, 0, equal_nan=True))
+
+
 class Trail(NamedTuple):
     """What is known of a tensor."""
 
     source: Tensor | None = None
     """The input of the last linear layer on the way."""
     heads_first: bool = False
-    """Pieces were concatenated along axis 0, which then runs over heads, and within them samples."""
+    """Pieces were concatenated along axis 0, which then runs over heads first."""
     scored: bool = False
     """It stems from a product of two activations."""
     self_attention: bool | None = None
@@ -64,12 +69,11 @@ class Trails:
 
     def same_source(self, query: Tensor, key: Tensor) -> bool | None:
         """Tell whether two tensors were projected from the same input; None if unknown."""
-        a, b = (query if self[query].source is None else self[query].source), self[key].source
-        if self[query].source is None and b is None:
+        first, second = self[query].source, self[key].source
+        if first is None and second is None:
             return None
-        b = key if b is None else b
-        assert a is not None
-        return a is b or (a.shape == b.shape and torch.allclose(a, b, 0, 0, equal_nan=True))
+        a, b = query if first is None else first, key if second is None else second
+        return are_equal(a, b)
 
     def follow(
         self, name: str, function: Callable[..., Any], args: Any, kwargs: Any, result: Any
@@ -79,7 +83,7 @@ class Trails:
         if not outputs or not inputs:
             return
         known = [self._known[tensor] for tensor in inputs if tensor in self._known]
-        trail = max(known, key=lambda t: (t.blocked is not None, t.scored), default=Trail())
+        trail: Trail = max(known, key=lambda t: (t.blocked is not None, t.scored), default=Trail())
         if name in ("linear", "addmm", "conv1d", "conv2d"):
             trail = Trail(source=inputs[name == "addmm"])
         elif name in PRODUCTS and len(inputs) > 1:
@@ -94,10 +98,11 @@ class Trails:
             axis = args[1] if len(args) > 1 else kwargs.get("dim", 0)
             trail = trail._replace(heads_first=trail.heads_first or axis == 0, blocked=None)
         elif trail.blocked is not None:
+            blocked = trail.blocked
             if name in _RESHAPES and self[inputs[0]] is trail:
-                blocked = trail.blocked.contiguous() if name == "view" else trail.blocked
+                blocked = blocked.contiguous() if name == "view" else blocked
                 trail = trail._replace(blocked=function(blocked, *args[1:], **kwargs))
-            elif name not in _KEEP_WEIGHTS or outputs[0].shape != trail.blocked.shape:
+            elif name not in _KEEP_WEIGHTS or outputs[0].shape != blocked.shape:
                 trail = Trail()
         elif not known:
             return

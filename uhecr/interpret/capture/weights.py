@@ -67,7 +67,7 @@ class AttentionWeights:
         return self._matrix.to(self.dtype).nan_to_num()
 
     def received(self, votes: Tensor) -> Tensor:
-        """Return the column sums (sample, head, key), with rows weighted by ``votes`` (sample, query)."""
+        """Return column sums (sample, head, key), weighting rows by ``votes`` (sample, query)."""
         return (votes[:, None, None] @ self.matrix())[:, :, 0]
 
     def value_norms(self) -> Tensor:
@@ -189,7 +189,7 @@ class NystromWeights(AttentionWeights):
         tokens = x.shape[1]
         self._describe(x, (len(x), factors[0].shape[1], tokens, tokens), mask, None, True)
         self._layer, self._x = layer, x
-        first, self._inverse, last = (factor.to(self.dtype) for factor in factors[:3])
+        first, self._inverse, last = (factor.to(self.dtype) for factor in factors)
         self._first, self._last = first[:, :, -tokens:], last[..., -tokens:]
 
     def matrix(self) -> Tensor:

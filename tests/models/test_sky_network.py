@@ -1,0 +1,85 @@
+import numpy as np
+import pytest
+import torch
+import xarray as xr
+
+from uhecr import interpret, models, plot, simulate, training
+
+COARSE = {"nside": 8, "angular_resolution": 4}
+
+
+@pytest.fixture(scope="module")
+def small():
+    return simulate.SkyScenario(
+        n_particles=(60, 90), signal_fraction=(0.2, 0.6), degree=0, **COARSE
+    )
+
+
+@pytest.fixture
+def sharp(small):
+    model = models.SkyNetwork(small, depth=2)
+    with torch.no_grad():
+        for parameter in model.parameters():
+            parameter.add_(0.1 * torch.randn_like(parameter))
+    return model.double()
+
+
+def test_a_sky_depends_on_neither_order_padding_company_nor_labels(small, sharp, rng):
+    skies = small.sample(4)
+    order = rng.permutation(90)
+    expected, attention = sharp.sample(skies, 8).coefficients, interpret.attention(sharp, skies)
+    assert expected.std("sky").min() > 1e-4
+    shuffled = skies.isel(particle=order)[["l", "b", "energy", "xmax"]]
+    assert np.allclose(sharp.sample(shuffled, 8).coefficients, expected, atol=1e-9)
+    alone = skies.isel(sky=2).dropna("particle")
+    assert np.allclose(sharp.sample(alone, 8).coefficients, expected[2], atol=1e-9)
+    np.testing.assert_allclose(
+        interpret.attention(sharp, shuffled), attention[..., order], atol=1e-9
+    )
+    assert (attention[0, :, 0].isnull() == skies.energy.isnull().values).all()
+
+
+def test_log_density_is_that_of_the_draws_in_physical_units(small, sharp):
+    sky = small.sample(1)
+    draws = sharp.sample(sky, 4096)
+    # The mean of prior / posterior over the posterior is one only if both are normalised.
+    log_prior = -0.5 * ((draws.coefficients[0].T / small.prior_width) ** 2).sum("coefficient")
+    log_prior -= np.log(2 * np.pi * small.prior_width.prod() * 0.4)
+    density = sharp.log_density(sky, draws.coefficients, draws.signal_fraction)
+    assert np.isclose(np.exp(log_prior - density).mean(), 1, atol=0.1)
+    assert sharp.log_density(sky, [[0.0, 0.0]], [0.9]) == -np.inf
+
+
+def test_it_learns_a_calibrated_posterior_and_saves(tmp_path):
+    scenario = simulate.SkyScenario(n_particles=100, signal_fraction=0.8, degree=0, **COARSE)
+    model, skies = models.SkyNetwork(scenario, width=24), scenario.sample(500)
+    training.fit(model, scenario, n_skies=4000, batch_size=16)
+    posterior = training.predict(model, skies)
+    assert interpret.contraction(posterior, skies, scenario.prior_width).total_error < 0.8
+    assert abs(interpret.calibration(posterior, skies).coverage.sel(credibility=0.68) - 0.68) < 0.06
+    models.save(model, tmp_path / "sky")
+    xr.testing.assert_identical(training.predict(models.load(tmp_path / "sky"), skies), posterior)
+
+
+def test_attributions_move_only_the_signal(small):
+    skies = small.sample(2)
+    result = interpret.attributions(models.SkyNetwork(small), skies, draws=1)
+    assert result.feature.values.tolist() == ["direction", "energy", "xmax"]
+    assert ((abs(result.total) > 1e-12) == skies.is_signal).all()
+    plot.particles(skies.isel(sky=0), result.total.isel(sky=0))
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda sky: sky.drop_vars("xmax"), "no Xmax"),
+        (lambda sky: sky.isel(particle=slice(30)), "has 30 particles"),
+        (lambda sky: sky.assign(energy=1.5 * sky.energy), "energies start at 39"),
+        (lambda sky: sky.assign(l=0 * sky.l + 123, b=0 * sky.b + 27), "field of view"),
+    ],
+)
+def test_a_list_that_does_not_match_is_refused(change, message, small, sharp):
+    observed = small.sample(1).isel(sky=0)[["l", "b", "energy", "xmax"]].dropna("particle")
+    assert training.predict(sharp, observed).in_range.all()
+    with pytest.raises(ValueError, match=message):
+        training.predict(sharp, change(observed))

@@ -1,0 +1,57 @@
+"""The attention study's command line and presets."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Literal
+
+
+@dataclass(frozen=True)
+class Size:
+    """How many skies each step of a study takes."""
+
+    training: int
+    test: int
+    """For maps, separation and calibration; a fifth of them for controls and limits."""
+    exact: int
+    """For exact posteriors and attributions, which take seconds each."""
+
+
+PRESETS = {
+    "smoke": Size(training=256, test=30, exact=2),
+    "laptop": Size(training=64_000, test=1_000, exact=12),
+    "paper": Size(training=1_000_000, test=1_000, exact=50),
+}
+
+
+@dataclass(frozen=True)
+class Options:
+    """Train a Nyströmformer and a flow to infer the Galactic deflections of simulated skies, and
+    score its attention and its posterior against the exact likelihood."""
+
+    preset: Literal["smoke", "laptop", "paper"] = "laptop"
+    """Size of the study. 'paper' adds baselines, and skies that differ from the training."""
+    seed: int = 0
+    """Seed of the skies and of the training."""
+    out: Path | None = None
+    """Output folder; by default runs/attention-PRESET-SEED. An interrupted study resumes there."""
+    real: Path | None = None
+    """A list of Auger events. The study uses a scenario that matches it."""
+    skies: int | None = None
+    """Training skies, in place of the preset's number."""
+    depth: int = 1
+    """Attention layers."""
+    directions: Literal["sky", "local", "both"] = "sky"
+    """The network's input: Galactic directions, zenith and azimuth, or both."""
+
+    @property
+    def size(self) -> Size:
+        """The preset, with the override."""
+        size = PRESETS[self.preset]
+        return size if self.skies is None else replace(size, training=self.skies)
+
+    @property
+    def folder(self) -> Path:
+        """Where the study is written."""
+        return self.out or Path(
+            "runs", f"attention-{self.preset}-{self.seed}" + "-real" * bool(self.real)
+        )
