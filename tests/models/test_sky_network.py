@@ -53,7 +53,7 @@ def test_log_density_is_that_of_the_draws_in_physical_units(small, sharp):
 def test_it_learns_a_calibrated_posterior_and_saves(tmp_path):
     scenario = simulate.SkyScenario(n_particles=100, signal_fraction=0.8, degree=0, **COARSE)
     model, skies = models.SkyNetwork(scenario, width=24), scenario.sample(500)
-    training.fit(model, scenario, n_skies=4000, batch_size=16)
+    training.fit(model, scenario, n_skies=3000, batch_size=16)
     posterior = training.predict(model, skies)
     assert interpret.contraction(posterior, skies, scenario.prior_width).total_error < 0.8
     assert abs(interpret.calibration(posterior, skies).coverage.sel(credibility=0.68) - 0.68) < 0.06

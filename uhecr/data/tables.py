@@ -169,7 +169,7 @@ def _text_columns(
         lines = path.read_text("utf-8-sig").split("\n")
     except UnicodeDecodeError as error:
         raise ValueError(f"{path} is not UTF-8 text; save it as such ({error.reason})") from error
-    filled = [k for k, line in enumerate(lines) if line.strip(' \t;,|"')]
+    filled = [k for k, line in enumerate(lines) if line.strip(' \t;,|"-')]
     if long := [k for k in filled if len(lines[k]) > 100_000]:
         raise ValueError(f"{path}, line {long[0] + 1}: a line may have 100,000 characters")
     content = [k for k in filled if not lines[k].lstrip().startswith(("#", "%"))]

@@ -39,6 +39,7 @@ def _route(start: Tensor, end: Tensor, path: Path) -> Callable[[Tensor], Tensor]
         cos = (start * end).sum(dim=-1, keepdim=True)
         sideways = end - cos * start
         angle = torch.atan2(sideways.norm(dim=-1, keepdim=True), cos)
+        angle = angle * (start != end).any(dim=-1, keepdim=True)  # exactly zero, despite rounding
         # Between opposite directions every great circle is a shortest one.
         axis = torch.zeros_like(start).scatter(-1, start.abs().argmin(dim=-1, keepdim=True), 1)
         sideways = torch.where(

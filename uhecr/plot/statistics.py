@@ -15,6 +15,18 @@ def _series(result: xr.Dataset, by: str | None) -> list[tuple[str | None, xr.Dat
     return [(literal(name), result.isel({by: k})) for k, name in enumerate(result[by].values)]
 
 
+def _legend_above(ax: Axes) -> None:
+    ax.legend(
+        loc="lower left",
+        bbox_to_anchor=(0, 1),
+        ncols=3,
+        fontsize="small",
+        columnspacing=0.8,
+        handlelength=1.2,
+        borderaxespad=0,
+    )
+
+
 def intervals(result: xr.Dataset, name: str, by: str | None = None, ax: Axes | None = None) -> Axes:
     """Draw ``name`` with its interval, one row for each entry of its dimension.
 
@@ -31,7 +43,7 @@ def intervals(result: xr.Dataset, name: str, by: str | None = None, ax: Axes | N
     ax.set(xlabel=label(result[name]), ylim=(len(rows) - 0.5, -0.5))
     ax.grid(axis="x", color="0.92")
     if by:
-        ax.legend()
+        _legend_above(ax)
     return ax
 
 
@@ -53,7 +65,7 @@ def curves(
             ax.fill_between(part[x], *ends, color=drawn.get_color(), alpha=0.2, lw=0)
     ax.set(xlabel=label(result[x]), ylabel=label(result[name]))
     if by:
-        ax.legend()
+        _legend_above(ax)
     return ax
 
 
@@ -64,7 +76,7 @@ def null_test(test: xr.Dataset, name: str = "score", ax: Axes | None = None) -> 
     ax.axvspan(float(test[f"{name}_low"]), float(test[f"{name}_high"]), alpha=0.2, lw=0)
     ax.axvline(float(test[name]), label=f"Observed, p = {float(test['p_value']):.2g}")
     ax.set(xlabel=label(test[name]), ylabel="Draws")
-    ax.legend()
+    _legend_above(ax)
     return ax
 
 
@@ -91,7 +103,7 @@ def agreement(prediction: xr.Dataset, truth: xr.Dataset, name: str, ax: Axes | N
             ax.errorbar(
                 x[name],
                 y[name],
-                y[f"{name}_error"],
+                y[f"{name}_error"] * (legend == "in"),  # beyond the range it means nothing
                 x.get(f"{name}_error"),
                 fmt="o",
                 color=colour,
@@ -103,5 +115,6 @@ def agreement(prediction: xr.Dataset, truth: xr.Dataset, name: str, ax: Axes | N
     ends = [float(truth[name].min()), float(truth[name].max())]
     ax.plot(ends, ends, "k:", lw=1)
     ax.set(xlabel=f"Reference: {label(truth[name])}", ylabel=f"Predicted: {label(truth[name])}")
-    ax.legend(fontsize="small")
+    ax.margins(y=0.2)
+    ax.legend(fontsize="small", loc="upper left")
     return ax

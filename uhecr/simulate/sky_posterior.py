@@ -1,9 +1,11 @@
 """The exact posterior of a sky's parameters, by adaptive importance sampling."""
 
 import warnings
+from typing import Any
 
 import numpy as np
 import xarray as xr
+from scipy.cluster.vq import vq
 from scipy.special import logsumexp, softmax
 from scipy.stats import multivariate_t, norm
 
@@ -15,7 +17,8 @@ from uhecr.simulate.sky_likelihood import SkyLikelihood
 
 _STARTS = 32
 _ROUND = 200
-_MOST_ROUNDS = 10  # times the rounds that a perfect proposal would need
+_PARTS = 4  # proposals in a round
+_MOST_ROUNDS = 25  # times the rounds that a perfect proposal would need
 _TAIL = 8  # degrees of freedom of the Student proposals
 
 
@@ -24,7 +27,7 @@ def exact_posterior(
 ) -> xr.Dataset:
     """Sample each sky's posterior under the exact likelihood: the limit for any network.
 
-    Fisher scoring finds the mode. Student proposals, refitted to the weighted samples after each
+    Fisher scoring finds the mode. Mixtures of Student proposals, refitted to the weighted samples after each
     round, are then drawn until the effective sample size reaches ``draws``, and resampled. The
     result is exact as ``draws`` grows; a warning tells if the target was not reached.
 
@@ -79,27 +82,48 @@ def _sample(
             break
         centre, height = centre + share * step, reached
 
-    proposals, points, heights = [], np.empty((0, size)), np.empty(0)
+    # The prior's share of the first round finds other modes, and bounds every weight.
+    shapes = [(centre, covariance)] * (_PARTS - 1) + [(np.zeros(size), np.eye(size))]
+    proposals: list[Any] = []
+    points, heights = np.empty((0, size)), np.empty(0)
     for _ in range(_MOST_ROUNDS * -(-draws // _ROUND)):
-        proposals.append(multivariate_t(centre, covariance, _TAIL, seed=rng))
-        new = proposals[-1].rvs(_ROUND).reshape(_ROUND, size)
-        points, heights = (
-            np.vstack([points, new]),
-            np.append(heights, [log_posterior(p) for p in new]),
-        )
+        proposals += [multivariate_t(mean, spread, _TAIL, seed=rng) for mean, spread in shapes]
+        new = np.vstack([q.rvs(_ROUND // _PARTS) for q in proposals[-_PARTS:]])
+        points = np.vstack([points, new])
+        heights = np.append(heights, [log_posterior(point) for point in new])
         # Weighting by the mixture of all proposals so far keeps early, poor ones harmless.
         mixture = logsumexp([q.logpdf(points) for q in proposals], axis=0, b=1 / len(proposals))
         weights = softmax(heights - mixture)
         effective = 1 / (weights @ weights)
         if effective >= draws:
             break
-        trust, mean = effective / (effective + 2 * size), weights @ points
-        spread = (points - mean).T * weights @ (points - mean)
-        centre, covariance = (
-            centre + trust * (mean - centre),
-            covariance + trust * (spread - covariance),
-        )
+        shapes = _refit(points, weights, covariance, rng)
     # Systematic resampling adds the least noise.
     picks = np.searchsorted(weights.cumsum(), (np.arange(draws) + rng.random()) / draws)
     evidence = logsumexp(heights - mixture) - np.log(len(points))
     return rng.permutation(points[picks.clip(max=len(points) - 1)]), effective, evidence
+
+
+def _refit(
+    points: np.ndarray, weights: np.ndarray, fallback: np.ndarray, rng: np.random.Generator
+) -> list[tuple[np.ndarray, np.ndarray]]:
+    """Return the mean and covariance of all points, and of clusters around some heavy ones.
+
+    The clusters follow curved ridges and further modes, most of all where proposals were too few.
+    """
+
+    def moments(weights: np.ndarray, prior: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        weights = weights / weights.sum()
+        mean, trust = weights @ points, 1 / (1 + len(prior) * (weights @ weights))
+        return mean, prior + trust * ((points - mean).T * weights @ (points - mean) - prior)
+
+    overall = moments(weights, fallback)
+    white = points @ np.linalg.cholesky(np.linalg.inv(overall[1]))
+    seeds = rng.choice(
+        len(points), _PARTS - 1, replace=False, p=(weights + 1e-12) / (weights + 1e-12).sum()
+    )
+    cluster = vq(white, white[seeds])[0]
+    return [
+        overall,
+        *(moments((weights + 1e-300) * (cluster == k), overall[1]) for k in range(_PARTS - 1)),
+    ]

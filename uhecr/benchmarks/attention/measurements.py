@@ -109,11 +109,10 @@ def measure_attributions(model: Any, skies: xr.Dataset, seed: int) -> xr.Dataset
     def rank(network: Any) -> xr.Dataset:
         found = interpret.attributions(network, skies, draws=1, seed=seed)
         magnitudes = np.stack([abs(found[name]).sum("particle") for name in model.inputs], axis=-1)
-        lead = stats.bootstrap(lambda m: -np.diff(m.sum(axis=0)) / m.sum(), magnitudes)
+        lead = stats.bootstrap(lambda m: -np.diff(m.sum(axis=0)) / max(m.sum(), 1e-30), magnitudes)
         kept = found[["importance", "importance_low", "importance_high"]]
-        return kept.assign(
-            lead.variables("lead", "step"), convergence_error=found["convergence_error"].max()
-        )
+        kept = kept.assign(convergence_error=found["convergence_error"].max())
+        return kept.assign(lead.variables("lead", "step"))
 
     return interpret.against_untrained(rank, model, seed=seed)
 
@@ -136,7 +135,7 @@ def measure_posterior(model: Any, skies: xr.Dataset, size: Size, seed: int) -> R
     ]
     ratio = stats.bootstrap(lambda ours, best: np.sqrt(ours.mean() / best.mean()), *errors)
     compared = stack(
-        {name: interpret.contraction(p, few, widths) for name, p in both.items()}, "method"
+        {name: interpret.contraction(p, few, widths) for name, p in both.items()}, "approach"
     )
 
     l, b = geometry.pixel_centres(3)
@@ -163,6 +162,6 @@ def measure_posterior(model: Any, skies: xr.Dataset, size: Size, seed: int) -> R
         "against_exact": compared.assign(ratio.variables("error_ratio")).assign_attrs(
             skies=size.exact
         ),
-        "example_posteriors": stack({name: p.isel(sky=0) for name, p in both.items()}, "method"),
+        "example_posteriors": stack({name: p.isel(sky=0) for name, p in both.items()}, "approach"),
         "deflections": deflections,
     }

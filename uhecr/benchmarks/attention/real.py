@@ -92,11 +92,11 @@ def measure_real(model: Any, events: xr.Dataset, skies: xr.Dataset, seed: int) -
         for name, v in statistics.items()
     }
     results = {
-        "posteriors": stack({name: p.isel(sky=0) for name, p in posteriors.items()}, "method"),
+        "posteriors": stack({name: p.isel(sky=0) for name, p in posteriors.items()}, "approach"),
         "events": per_event.assign(agreement.variables("rank_correlation")),
         "map": interpret.sky_map(attention.mean("head"), real["l"], real["b"]),
         "resemblance": resemblance,
-        "evidence": stack(evidence, "method"),
+        "evidence": stack(evidence, "approach"),
     }
     return {f"real/{name}": result for name, result in results.items()}
 

@@ -165,7 +165,7 @@ def posterior(report: plot.Report, results: Results) -> None:
     )
     figure, axes = plot.panels(1, 2, size=(4.4, 3.2))
     plot.coverage(calibration, axes[0])
-    plot.intervals(compared, "width", "method", axes[1]).set(
+    plot.intervals(compared, "width", "approach", axes[1]).set(
         xlim=(0, 1.1), xlabel="Posterior width / prior width"
     )
     report.figure(
@@ -183,15 +183,15 @@ def posterior(report: plot.Report, results: Results) -> None:
         for name, r in (
             ("Network, all test skies", results["contraction"]),
             *(
-                (f"{m.capitalize()}, {compared.attrs['skies']} skies", compared.sel(method=m))
+                (f"{m.capitalize()}, {compared.attrs['skies']} skies", compared.sel(approach=m))
                 for m in ("network", "exact")
             ),
         )
     ]
     report.table(rows, "Root mean squares over skies and parameters.")
     examples = {
-        str(m): results["example_posteriors"].sel(method=m)
-        for m in results["example_posteriors"]["method"].values
+        str(m): results["example_posteriors"].sel(approach=m)
+        for m in results["example_posteriors"]["approach"].values
     }
     report.figure(
         "corner",

@@ -43,8 +43,8 @@ def real_sky(report: plot.Report, results: Results) -> None:
     rows = []
     for method, statistic in statistics.items():
         test, fraction = (
-            evidence.sel(method=method),
-            real["posteriors"]["signal_fraction"].sel(method=method),
+            evidence.sel(approach=method),
+            real["posteriors"]["signal_fraction"].sel(approach=method),
         )
         rows.append(
             {
@@ -63,7 +63,7 @@ def real_sky(report: plot.Report, results: Results) -> None:
         "imitate counts, whatever its cause.",
     )
     posteriors = {
-        str(m): real["posteriors"].sel(method=m) for m in real["posteriors"]["method"].values
+        str(m): real["posteriors"].sel(approach=m) for m in real["posteriors"]["approach"].values
     }
     report.figure(
         "real_corner",

@@ -99,10 +99,9 @@ def measure_attributions(trainer: Trainer) -> xr.Dataset:
             "by_sensor": found["total"].fillna(0).mean("event"),
             "by_bin": found["trace"].sum("sensor").mean("event"),
         }
-        return found[["importance", "importance_low", "importance_high"]].assign(
-            {name: mean.assign_attrs(long_name="Attribution") for name, mean in means.items()},
-            convergence_error=found["convergence_error"].max(),
-        )
+        kept = found[["importance", "importance_low", "importance_high"]]
+        kept = kept.assign(convergence_error=found["convergence_error"].max())
+        return kept.assign({n: m.assign_attrs(long_name="Attribution") for n, m in means.items()})
 
     networks = trainer.networks(trainer.seed)
     found = stack(

@@ -58,6 +58,7 @@ def encodings(report: plot.Report, results: Results) -> None:
         plot.hex_map(cosine.sel(run=run).isel(reference=1), ax, colorbar=False).set_title(run)
         image = below.imshow(pairs.sel(run=run), vmin=-1, vmax=1, origin="lower")
         below.set(xlabel="Orbit", ylabel="Orbit")
+        below.locator_params(integer=True)
     figure.colorbar(image, ax=axes, label="Cosine similarity", shrink=0.7)
     report.figure(
         "controls",
