@@ -63,6 +63,7 @@ def test_file_folder_and_zip_agree(event, tmp_path):
     ("damage", "message"),
     [
         (lambda e: e.pop("sdrec"), "no field 'sdrec'"),
+        (lambda e: e["sdrec"].update(energy=np.inf), "energy must be positive and finite"),
         (lambda e: e.update(stations=[]), "no selected station"),
         (lambda e: e["stations"][0].update(t=None), "'t' must be finite"),
         (lambda e: e["stations"][0].update(x=20_750), "nearest site"),

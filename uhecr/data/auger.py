@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from uhecr._arrays import count, finite, ratio
+from uhecr._arrays import count, finite, positive, ratio
 from uhecr._files import PathLike
 from uhecr.data.schema import Status
 from uhecr.data.showers import Hits, assemble_showers
@@ -107,8 +107,8 @@ def _files(path: Path) -> Iterator[tuple[str, bytes]]:
 
 def _parse(event: dict[str, Any], index: int, grid: HexGrid, bins: int, altitude: Any) -> _Event:
     fit, stations = event["sdrec"], event["stations"]
-    selected = [station for station in stations if station["isSelected"] == _SELECTED]
-    others = [station for station in stations if station["isSelected"] != _SELECTED]
+    selected = [station for station in stations if int(station["isSelected"]) == _SELECTED]
+    others = [station for station in stations if int(station["isSelected"]) != _SELECTED]
     if not selected:
         raise ValueError("it has no selected station")
     # Times reach 1e9 ns, so they stay in float64 until the hottest station's is subtracted.
@@ -122,7 +122,7 @@ def _parse(event: dict[str, Any], index: int, grid: HexGrid, bins: int, altitude
     site_x, site_y = grid.position(q, r)
     offsets = np.stack([x - x[hottest] - site_x, y - y[hottest] - site_y, z - z[hottest]], axis=-1)
     traces, late = map(np.array, zip(*(_trace(station, bins) for station in selected), strict=True))
-    saturated = np.array([station["sat"] > 0 for station in selected])
+    saturated = np.array([int(station["sat"]) > 0 for station in selected])
     events = np.full(len(q), index)
     hits = Hits(events, q, r, time - time[hottest], signal, saturated, late * signal, traces)
 
@@ -135,9 +135,9 @@ def _parse(event: dict[str, Any], index: int, grid: HexGrid, bins: int, altitude
         return np.nan if fit.get(key) is None else float(fit[key])
 
     labels = {
-        "energy": float(fit["energy"]),
-        "zenith": float(fit["theta"]),
-        "azimuth": float(fit["phi"]) % 360,
+        "energy": float(positive("energy", fit["energy"])),
+        "zenith": float(finite("theta", fit["theta"])),
+        "azimuth": float(finite("phi", fit["phi"])) % 360,
         "s1000": optional("s1000"),
         "core_x": optional("x") - x[hottest],
         "core_y": optional("y") - y[hottest],

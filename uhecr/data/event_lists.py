@@ -126,7 +126,7 @@ def read_catalogue(
         table[name].refuse_unless(sizes[name] > 0, f"a positive {name}")
     distance = sizes["distance"] * _factor(table["distance"], _MPC, "mpc")
     labels = table["name"].cells if "name" in table else range(1, len(distance) + 1)
-    labels = [str(label).strip() for label in labels]
+    labels = [" ".join(str(label).split()) for label in labels]
     return make_catalogue(labels, direction["l"], direction["b"], distance, sizes["flux"])
 
 

@@ -27,9 +27,10 @@ def exact_posterior(
 ) -> xr.Dataset:
     """Sample each sky's posterior under the exact likelihood: the limit for any network.
 
-    Fisher scoring finds the mode. Mixtures of Student proposals, refitted to the weighted samples after each
-    round, are then drawn until the effective sample size reaches ``draws``, and resampled. The
-    result is exact as ``draws`` grows; a warning tells if the target was not reached.
+    Fisher scoring finds the mode. Mixtures of Student proposals, refitted to the weighted samples
+    after each round, are then drawn until the effective sample size reaches ``draws``, and
+    resampled. The result is exact as ``draws`` grows; a warning tells if the target was not
+    reached.
 
     Returns
     -------
