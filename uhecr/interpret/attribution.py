@@ -89,7 +89,7 @@ def attributions(
     paths: Mapping[str, Path] | None = None,
     draws: int = 4,
     tolerance: float = 0.02,
-    max_steps: int = 768,
+    max_steps: int = 3072,
     batch_size: int | None = None,
     seed: int = 0,
 ) -> xr.Dataset:

@@ -18,7 +18,7 @@ class Size:
 
 PRESETS = {
     "smoke": Size(training=256, test=30, exact=2),
-    "laptop": Size(training=64_000, test=1_000, exact=12),
+    "laptop": Size(training=40_000, test=1_000, exact=12),
     "paper": Size(training=1_000_000, test=1_000, exact=50),
 }
 

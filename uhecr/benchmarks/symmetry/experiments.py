@@ -9,7 +9,7 @@ from uhecr.benchmarks.study import stack
 from uhecr.benchmarks.symmetry.runs import NETWORKS, Trainer
 
 _CURVE_SHARES = (100, 30, 10)  # the training set is divided by these
-_CURVE_EPOCHS = 6
+_CURVE_EPOCHS = 30  # at most; otherwise as many steps as the main runs
 _STARTS, _DECAYS = (1e-4, 0.1, 1.0), (0.0, 0.4)
 _SECTOR = (0.0, 60.0)
 _DISTORTION = 0.1
@@ -33,7 +33,7 @@ def _learning_curves(trainer: Trainer) -> xr.Dataset:
             f"learning_curves/{network}-{events}",
             trainer.seed,
             lambda: trainer.showers().isel(event=slice(events)),
-            epochs=_CURVE_EPOCHS,
+            epochs=min(_CURVE_EPOCHS, trainer.size.epochs * trainer.size.events / events),
         )
         return interpret.accuracy(training.predict(run.model, trainer.test), trainer.test)
 

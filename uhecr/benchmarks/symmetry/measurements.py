@@ -12,7 +12,7 @@ from uhecr.benchmarks.symmetry.runs import Run, Trainer
 
 _EQUIVARIANCE_EVENTS = 500
 _INTERVENTION_EVENTS = 2000
-_ATTRIBUTED_EVENTS = 200
+_ATTRIBUTED_EVENTS = 64
 
 
 def measure(trainer: Trainer, seed: int) -> dict[str, xr.Dataset]:
@@ -77,12 +77,14 @@ def _cost(run: Run) -> xr.Dataset:
 
 
 def over_seeds(result: xr.Dataset) -> xr.Dataset:
-    """Average over seeds; with several, the intervals become those of that mean."""
+    """Average over seeds. The intervals gain the spread between seeds, in quadrature."""
     mean = result.mean("seed")
     if result.sizes["seed"] > 1:
         for name in [str(name) for name in result if f"{name}_low" in result]:
-            estimate = stats.mean_interval(result[name].transpose("seed", ...))
-            mean = mean.assign(estimate.variables(name, mean[name].dims))
+            spread = stats.mean_interval(result[name].transpose("seed", ...))
+            for end, sign in ((f"{name}_low", -1), (f"{name}_high", 1)):
+                half = np.hypot(mean[end] - mean[name], spread.high - spread.value)
+                mean[end] = mean[name] + sign * half
     return mean
 
 

@@ -49,7 +49,8 @@ def encodings(report: plot.Report, results: Results) -> None:
         "Mean cosines. An orbit is a set of sensors that the array's symmetries exchange; orbits "
         f"1, 2 and 3 lie {radii} m from the centre. The score is the mean within orbits minus the "
         "mean between them, and p tests it against permutations of the sensors. The controls have "
-        "the Transformer's settings.",
+        "the Transformer's settings. Outer sensors are seldom hit, and grow alike for any target, "
+        "which lifts a control's score; the inner orbits tell the runs apart.",
     )
     runs = [str(run) for run in cosine["run"].values]
     figure, axes = plot.panels(2, len(runs), size=(2.4, 2.2))

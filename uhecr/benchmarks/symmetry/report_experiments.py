@@ -24,11 +24,13 @@ def _learning_curves(report: plot.Report, curves: xr.Dataset) -> None:
         part = curves.sel(target=target)
         plot.curves(part, "training_events", "resolution", "model", ax, marker="o", ms=3)
         ax.set(xscale="log", ylabel=f"Resolution of {target} [{part['unit'].item()}]")
+        ax.set_xticks(sizes := part["training_events"].values, [f"{size:,}" for size in sizes])
+        ax.minorticks_off()
     report.figure(
         "learning_curves",
         figure,
-        f"Resolution against the size of the training set, after {curves.attrs['epochs']} epochs "
-        "for every network. Bands are the test sample's uncertainty, for one training each.",
+        f"Resolution against the size of the training set, after as many steps as the main runs "
+        f"but at most {curves.attrs['epochs']} epochs. Bands are the test sample's uncertainty, for one training each.",
     )
 
 
