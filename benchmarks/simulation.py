@@ -1,6 +1,8 @@
 """Showers and skies per CPU-second, in small and in large calls.
 
 OMP_NUM_THREADS=1 python benchmarks/simulation.py [python of an environment with astrotools 1.5.0]
+
+astrotools needs NumPy below 1.24, and so an environment of its own.
 """
 
 import subprocess

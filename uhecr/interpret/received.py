@@ -42,37 +42,52 @@ def _capture(
     layers: Layers,
     batch_size: int | None,
     self_attention: bool | None = None,
-) -> tuple[dict[str, list[np.ndarray]], dict[str, bool]]:
-    """Return each layer's reductions, call by call, and whether the layer is approximate."""
-    found: dict[str, list[np.ndarray]] = {}
-    approximate = {}
-    for call, part in enumerate(parts(model, args, kwargs, batch_size), 1):
+) -> tuple[np.ndarray, dict[str, bool]]:
+    """Return the reductions (layer, sample, ...), and whether each layer is approximate."""
+    table, approximate = None, {}
+    for part in parts(model, args, kwargs, batch_size):
+        found: dict[str, np.ndarray] = {}
 
-        def receive(label: str, weights: AttentionWeights, part: Part = part) -> None:
-            found.setdefault(label, []).append(as_array(reduce(part, weights), None))
+        def receive(
+            label: str, weights: AttentionWeights, part: Part = part, found: Any = found
+        ) -> None:
+            found[label] = as_array(reduce(part, weights), None)
             approximate[label] = weights.approximate
 
+        known = list(approximate)
         with torch.no_grad():
             Recorder(model, receive, layers, self_attention).run(*part.args, **part.kwargs)
-        if uneven := [label for label, blocks in found.items() if len(blocks) != call]:
+        if known and (uneven := sorted(set(known) ^ set(found))):
             raise ValueError(
                 f"the layers {uneven} run for some batches only; leave them out with layers="
             )
-    return found, approximate
+        shape = np.max([values.shape for values in found.values()], axis=0)
+        table = _extended(
+            table, np.stack([_padded(found[label], shape) for label in approximate], axis=1)
+        )
+    assert table is not None
+    return table.swapaxes(0, 1), approximate
 
 
-def _joined(found: dict[str, list[np.ndarray]]) -> np.ndarray:
-    """Stack layers and calls, with NaN where one is smaller than the largest."""
-    blocks = [block for layer in found.values() for block in layer]
-    samples = max(sum(map(len, layer)) for layer in found.values())
-    shape = len(found), samples, *np.max([block.shape[1:] for block in blocks], axis=0)
-    result = np.full(shape, np.nan, np.result_type(*{block.dtype for block in blocks}))
-    for layer, target in zip(found.values(), result, strict=True):
-        start = 0
-        for block in layer:
-            target[start : start + len(block), *map(slice, block.shape[1:])] = block
-            start += len(block)
-    return result
+def _padded(values: np.ndarray, shape: Any) -> np.ndarray:
+    """Fill ``values`` up to ``shape`` with NaN."""
+    missing = np.subtract(shape, values.shape)
+    return (
+        np.pad(values, [(0, n) for n in missing], constant_values=np.nan)
+        if missing.any()
+        else values
+    )
+
+
+def _extended(table: np.ndarray | None, block: np.ndarray) -> np.ndarray:
+    """Append rows in place, since joining blocks at the end would hold the result twice."""
+    if table is None:
+        return block.copy()
+    rows, shape = len(table), np.maximum(table.shape[1:], block.shape[1:])
+    table = _padded(table, (rows, *shape))
+    table.resize((rows + len(block), *shape), refcheck=False)
+    table[rows:] = _padded(block, (len(block), *shape))
+    return table
 
 
 def _labelled(values: np.ndarray, dims: Sequence[str], args: tuple[Any, ...]) -> xr.DataArray:
@@ -143,11 +158,10 @@ def attention(
         sums = column_sums(weights)
         return normalised(part, sums * weights.value_norms() if value_weighted else sums, weights)
 
-    found, approximate = _capture(model, args, kwargs, reduce, layers, batch_size, self_attention)
-    values = _joined(found)
+    values, approximate = _capture(model, args, kwargs, reduce, layers, batch_size, self_attention)
     negative = ratio((values < 0).sum(axis=(1, 3)), np.isfinite(values).sum(axis=(1, 3)))
     return _labelled(values, DIMS, args).assign_coords(
-        layer=list(found),
+        layer=list(approximate),
         approximate=("layer", list(approximate.values())),
         negative_share=(("layer", "head"), negative),
     )
@@ -183,8 +197,8 @@ def attention_matrices(
         )
         return columns.masked_fill(number.isnan()[:, None], torch.nan)
 
-    found, _ = _capture(model, args, kwargs, reduce, layers, batch_size)
-    result = _labelled(_joined(found), (*DIMS[:3], "query", "token"), args)
+    values, found = _capture(model, args, kwargs, reduce, layers, batch_size)
+    result = _labelled(values, (*DIMS[:3], "query", "token"), args)
     return result.assign_coords(layer=list(found)).assign_attrs(long_name="Attention weight")
 
 
@@ -210,8 +224,8 @@ def approximation_error(
         correlation = (a * b).sum(dim=-1) / (a.norm(dim=-1) * b.norm(dim=-1))
         return torch.stack([(ours - exact).abs().nansum(dim=-1) / 2, correlation], dim=-1)
 
-    found, _ = _capture(model, args, kwargs, reduce, layers, batch_size)
-    distance, correlation = _joined(found).transpose(3, 1, 0, 2)
+    values, found = _capture(model, args, kwargs, reduce, layers, batch_size)
+    distance, correlation = values.transpose(3, 1, 0, 2)
     dims = ("layer", "head")
     return xr.Dataset(
         mean_interval(distance).variables("distance", dims)
@@ -239,7 +253,7 @@ def rollout(
     -------
     DataArray (sample, token)
     """
-    blocks = []
+    table = None
     for part in parts(model, args, kwargs, batch_size):
         stack: dict[str, AttentionWeights] = {}
         with torch.no_grad():
@@ -259,8 +273,9 @@ def rollout(
                 votes = (
                     residual * votes + (1 - residual) * weights.received(votes).mean(dim=1)
                 ) * weights.keys
-        blocks.append(as_array(normalised(part, votes[:, None], last)[:, 0], None))
-    return _labelled(_joined({"": blocks})[0], ("sample", "token"), args)
+        table = _extended(table, as_array(normalised(part, votes[:, None], last)[:, 0], None))
+    assert table is not None
+    return _labelled(table, ("sample", "token"), args)
 
 
 def as_attention(values: Array) -> xr.DataArray:

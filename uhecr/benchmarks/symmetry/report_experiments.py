@@ -29,8 +29,9 @@ def _learning_curves(report: plot.Report, curves: xr.Dataset) -> None:
     report.figure(
         "learning_curves",
         figure,
-        f"Resolution against the size of the training set, after as many steps as the main runs "
-        f"but at most {curves.attrs['epochs']} epochs. Bands are the test sample's uncertainty, for one training each.",
+        "Resolution against the size of the training set, after as many steps as the main runs "
+        f"but at most {curves.attrs['epochs']} epochs. Bands are the test sample's uncertainty, "
+        "for one training each.",
     )
 
 
