@@ -80,7 +80,7 @@ def main() -> None:
                     ax.loglog(curve[:, 2], curve[:, 0], f"C{k}o:", ms=3, label=f"{name}, 99%")
                 ax.set(title=field, xlabel="Error [°]")
             axes[0].set_ylabel("Rays per CPU-second")
-            axes[0].legend(fontsize="small")
+            figure.legend(*axes[0].get_legend_handles_labels(), loc="outside upper center", ncols=4)
             figure.savefig(sys.argv[1])
 
 

@@ -52,14 +52,13 @@ def anisotropy(folder: Path) -> None:
         print(sources, fit.drop_dims(["trial_fraction", "trial_width"]))
 
 
-def likelihood(n_skies: int = 300, n_posteriors: int = 40) -> None:
-    scenario = simulate.SkyScenario()
-    skies = scenario.sample(n_skies, seed=1)
-    each = (skies.isel(sky=k) for k in range(n_skies))
-    scores = [simulate.SkyLikelihood(scenario, s).scores(s.coefficients).sum(axis=0) for s in each]
-    print(
-        "Mean score / its error:", (np.mean(scores, 0) / np.std(scores, 0) * n_skies**0.5).round(1)
-    )
+def likelihood(n_skies: int = 1000, n_posteriors: int = 12) -> None:
+    scenario, total, information = simulate.SkyScenario(), np.zeros(9), np.zeros((9, 9))
+    skies = scenario.sample(n_skies, seed=3)
+    for sky in (skies.isel(sky=k) for k in range(n_skies)):
+        scores = simulate.SkyLikelihood(scenario, sky).scores(sky.coefficients)
+        total, information = total + scores.sum(axis=0), information + scores.T @ scores
+    print(f"Zero mean score: χ² = {total @ np.linalg.solve(information, total):.1f} for 9")
     few = skies.isel(sky=slice(n_posteriors))
     draws = simulate.exact_posterior(scenario, few, draws=100).coefficients
     pulls = (few.coefficients - draws.mean("draw")) / draws.std("draw")

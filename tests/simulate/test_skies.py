@@ -188,6 +188,15 @@ def test_exact_posteriors_are_calibrated_and_as_narrow_as_fisher_says():
     assert np.allclose(posterior.coefficients.std("draw").mean("sky"), width, rtol=0.15)
 
 
+@pytest.mark.parametrize(("number", "known"), [(22, False), (6, True)])
+def test_exact_posterior_escapes_false_modes(number, known, scenario):
+    """These skies have false modes some 50 units of ln L below the true one."""
+    sky = scenario.sample(1, seed=3, start=number)
+    given = sky if known else sky[["l", "b", "energy", "xmax"]]
+    draws = simulate.exact_posterior(scenario, given, draws=50).coefficients
+    assert (abs(draws.mean("draw") - sky.coefficients) < 4 * draws.std("draw")).all()
+
+
 def test_evidence_matches_quadrature():
     scenario = simulate.SkyScenario(
         n_particles=200, signal_fraction=0.3, degree=0, nside=8, angular_resolution=4

@@ -5,6 +5,7 @@ HEALPix centres, rigidities form a ladder of 20% steps, and energies one of half
 The measurement errors make the measured quantities continuous.
 """
 
+import copy
 from functools import cached_property
 
 import numpy as np
@@ -37,6 +38,11 @@ def base_deflections(arrival: np.ndarray, l_out: np.ndarray, b_out: np.ndarray) 
     angle = np.where(np.isnan(l_out)[..., None], np.nan, np.arctan2(sin, cos))
     rows = np.concatenate([tangent / np.maximum(sin, 1e-30), angle], axis=-1)
     return rows.swapaxes(-1, -2).astype(np.float32, "C")
+
+
+def _fisher(kappa: np.ndarray) -> np.ndarray:
+    """Return concentration and height of Fisher distributions, stacked along axis 1."""
+    return np.stack([kappa, kappa / (-2 * np.pi * np.expm1(-2 * kappa))], axis=1)
 
 
 def turn(coefficients: np.ndarray, harmonics: np.ndarray) -> np.ndarray:
@@ -142,9 +148,16 @@ class SkyDensity:
             ends = np.stack([table["l_out"], table["b_out"]])
         kappa = 2 / np.radians(turbulent_width(self.b, rigidity[:, None])) ** 2
         kappa[np.isnan(ends[0])] = 1e-6  # a trapped ray could come from anywhere
-        fisher = np.stack([kappa, kappa / (-2 * np.pi * np.expm1(-2 * kappa))], axis=1)
+        fisher = _fisher(kappa)
         deflections = np.nan_to_num(base_deflections(to_vectors(self.l, self.b), *ends))
         return np.ascontiguousarray(np.concatenate([deflections, fisher], axis=1), np.float32)
+
+    def widened(self, factor: float) -> "SkyDensity":
+        """Return a copy whose turbulent widths are ``factor`` times as large."""
+        wide = copy.copy(self)
+        wide.cells = self.cells.copy()
+        wide.cells[:, 4:] = _fisher(self.cells[:, 4] / factor**2)
+        return wide
 
     def table(self, coefficients: np.ndarray, what: int = sky_kernels.DENSITY) -> np.ndarray:
         """Return the signal flux (rigidity, nucleus, pixel) before exposure, or its derivative."""

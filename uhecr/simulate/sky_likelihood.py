@@ -1,5 +1,6 @@
 """The exact likelihood of one sky's parameters, in the measured quantities."""
 
+import copy
 from collections.abc import Sequence
 from typing import Any
 
@@ -94,6 +95,12 @@ class SkyLikelihood:
         """Turn a table (rigidity, nucleus, pixel) into its value at each measured particle."""
         at_direction = self._by_pixel @ table.reshape(-1, table.shape[-1]).T
         return np.einsum("ij,ij->i", at_direction, self._by_energy).astype(float)
+
+    def widened(self, factor: float) -> "SkyLikelihood":
+        """Return the likelihood for ``factor`` times the turbulence, which has fewer modes."""
+        wide = copy.copy(self)
+        wide._density = self._density.widened(factor)
+        return wide
 
     def ratios(self, coefficients: Array) -> np.ndarray:
         """Return r for each particle. Several rows of coefficients give the mean over them."""
@@ -192,7 +199,7 @@ def log_likelihoods(
     """Return ln L (sky, point) of several skies of one scenario, which share each point's table."""
     scenario, columns = likelihoods[0].scenario, []
     for row, fraction in zip(coefficients, signal_fractions, strict=True):
-        table = scenario.density.mean_table(scenario.checked(row).reshape(1, -1))
+        table = likelihoods[0]._density.mean_table(scenario.checked(row).reshape(1, -1))
         columns.append(
             [
                 np.log(1 - fraction + fraction * sky._fold(table) + 1e-300).sum()
