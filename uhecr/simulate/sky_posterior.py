@@ -28,10 +28,10 @@ def exact_posterior(
 ) -> xr.Dataset:
     """Sample each sky's posterior under the exact likelihood: the limit for any network.
 
-    Fisher scoring from several starts finds the modes. Mixtures of Student proposals, refitted to the weighted samples
-    after each round, are then drawn until the effective sample size reaches ``draws``, and
-    resampled. The result is exact as ``draws`` grows; a warning tells if the target was not
-    reached.
+    Fisher scoring from several starts finds the modes. Mixtures of Student proposals, refitted to
+    the weighted samples after each round, are then drawn until the effective sample size reaches
+    ``draws``, and resampled. The result is exact as ``draws`` grows; a warning tells if the target
+    was not reached.
 
     A simulated sky's true parameters are one of the starts; the weights do not depend on them. For
     an observed list the search can miss a narrow mode far out in the prior. Then ``log_evidence``
