@@ -7,6 +7,7 @@ import xarray as xr
 from matplotlib.axes import Axes
 from matplotlib.colors import LogNorm
 from matplotlib.figure import Figure
+from matplotlib.ticker import LogLocator
 
 from uhecr.physics.reconstruction import BIN_WIDTH
 from uhecr.plot.canvas import axes_or_new, label
@@ -42,7 +43,7 @@ def attention_maps(maps: xr.Dataset, sources: xr.Dataset | None = None, columns:
         )
         if sources is not None:
             mark_sources(sources, axes[k], s=30)
-    figure.colorbar(
+    bar = figure.colorbar(
         axes[0].collections[0],
         ax=axes,
         label=label(values),
@@ -51,6 +52,10 @@ def attention_maps(maps: xr.Dataset, sources: xr.Dataset | None = None, columns:
         aspect=40,
         pad=0.02,
     )
+    ticks = LogLocator(subs=(1, 2, 5) if top < 100 * float(norm.vmin or top) else (1,))
+    bar.ax.xaxis.set_major_locator(ticks)
+    bar.ax.xaxis.set_major_formatter("{x:g}")
+    bar.ax.xaxis.set_minor_formatter("")
     return figure
 
 
