@@ -26,9 +26,9 @@ def require(name: str, values: np.ndarray, valid: np.ndarray, expected: str) -> 
         raise ValueError(f"{name} must be {expected}, got {np.asarray(values)[index]}{where}")
 
 
-def finite(name: str, values: Array) -> np.ndarray:
+def finite(name: str, values: Array, dtype: type = float) -> np.ndarray:
     """Return ``values`` as floats, refusing NaN and infinity."""
-    array = as_array(values)
+    array = as_array(values, dtype)
     require(name, array, np.isfinite(array), "finite")
     return array
 

@@ -3,29 +3,77 @@
 import hashlib
 import json
 import shutil
-import uuid
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from filelock import FileLock, Timeout
+
 PathLike = str | Path
 
 
 def _sibling(path: Path, role: str) -> Path:
-    return path.with_name(f".{path.name}.{role}-{uuid.uuid4().hex[:8]}")
+    return path.with_name(f".{path.name}.uhecr-{role}")
+
+
+def resolved(path: PathLike) -> Path:
+    """Return the absolute path, with ``~`` and links followed."""
+    return Path(path).expanduser().resolve()
+
+
+@contextmanager
+def exclusive(path: Path, wait: bool = False) -> Iterator[None]:
+    """Be the only writer of ``path``, and clear up after one that was killed. Calls may nest."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    lock = FileLock(_sibling(path, "lock"), is_singleton=True)
+    try:
+        lock.acquire(timeout=-1 if wait else 0)
+    except Timeout:
+        raise FileExistsError(f"another process is writing {path}") from None
+    outermost = lock.lock_counter == 1
+    try:
+        if outermost:
+            _clear_up(path)
+        yield
+    finally:
+        try:
+            if outermost:
+                _clear_up(path)
+                Path(lock.lock_file).unlink(missing_ok=True)
+        finally:
+            lock.release()
+
+
+def _clear_up(path: Path) -> None:
+    stage, old = _sibling(path, "partial"), _sibling(path, "old")
+    if old.exists() and not path.exists():
+        old.rename(path)
+    for folder in (stage, old):
+        shutil.rmtree(folder, ignore_errors=True)
+    if stage.is_file():
+        stage.unlink()
 
 
 @contextmanager
 def staged_file(path: Path) -> Iterator[Path]:
     """Yield a temporary name that replaces ``path`` if the block succeeds."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    stage = _sibling(path, "partial")
-    try:
-        yield stage
+    with exclusive(path, wait=True):
+        yield (stage := _sibling(path, "partial"))
         stage.replace(path)
-    finally:
-        stage.unlink(missing_ok=True)
+
+
+def is_occupied(path: Path, overwrite: bool, kind: str, is_ours: Callable[[Path], bool]) -> bool:
+    """Tell whether writing to ``path`` would replace something, and refuse unless it may."""
+    if not path.exists() or (path.is_dir() and not any(path.iterdir())):
+        return False
+    if not (path.is_dir() and is_ours(path)):
+        raise FileExistsError(
+            f"{path} exists and holds something other than a uhecr {kind}; choose another path"
+        )
+    if not overwrite:
+        raise FileExistsError(f"{path} exists; pass overwrite=True to replace this {kind}")
+    return True
 
 
 @contextmanager
@@ -36,32 +84,13 @@ def staged_folder(
 
     An existing, non-empty ``path`` is replaced only if ``overwrite`` and ``is_ours(path)``.
     """
-    target = Path(path).expanduser().resolve()
-
-    def occupied() -> bool:
-        if not target.exists() or (target.is_dir() and not any(target.iterdir())):
-            return False
-        if not (target.is_dir() and is_ours(target)):
-            raise FileExistsError(
-                f"{path} exists and holds something other than a uhecr {kind}; choose another path"
-            )
-        if not overwrite:
-            raise FileExistsError(f"{path} exists; pass overwrite=True to replace this {kind}")
-        return True
-
-    occupied()
-    stage, old = _sibling(target, "partial"), _sibling(target, "old")
-    stage.mkdir(parents=True)
-    try:
+    with exclusive(target := resolved(path)):
+        is_occupied(target, overwrite, kind, is_ours)
+        (stage := _sibling(target, "partial")).mkdir()
         yield stage
-        if occupied():
-            target.rename(old)
+        if is_occupied(target, overwrite, kind, is_ours):
+            target.rename(_sibling(target, "old"))
         stage.replace(target)
-    finally:
-        if old.exists() and not target.exists():
-            old.rename(target)
-        shutil.rmtree(stage, ignore_errors=True)
-        shutil.rmtree(old, ignore_errors=True)
 
 
 def to_json(document: Any, **options: Any) -> str:
@@ -78,6 +107,13 @@ def to_json(document: Any, **options: Any) -> str:
 def digest(document: Any) -> str:
     """Return the SHA-256 of a JSON document, whatever the order of its keys."""
     return hashlib.sha256(to_json(document, sort_keys=True).encode()).hexdigest()
+
+
+def require_same(path: PathLike, kind: str, stored: dict[str, Any], wanted: dict[str, Any]) -> None:
+    """Refuse to resume what was started with other settings, and name those that differ."""
+    wanted = json.loads(to_json(wanted))
+    if changed := [key for key in stored | wanted if stored.get(key) != wanted.get(key)]:
+        raise FileExistsError(f"{path} belongs to a {kind} with another {', '.join(changed)}")
 
 
 def require_format(path: PathLike, found: Any, supported: int) -> None:

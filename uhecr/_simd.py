@@ -1,7 +1,7 @@
 """Elementary functions without calls or branches, so that numba vectorises the loops around them.
 
 The C library's versions force a loop to take one element at a time. These are accurate to about
-1e-10, and :func:`exp32` to 1e-5.
+1e-10, and those for float32 to 1e-5.
 """
 
 from collections.abc import Callable
@@ -44,9 +44,12 @@ _atanh = _polynomial(lambda u: np.arctanh(u**0.5) / u**0.5, 4, (0, 0.03))
 _atan = _polynomial(lambda u: np.arctan(u**0.5) / u**0.5, 6, (0, 0.172))
 _sin = _polynomial(lambda u: np.sin(u**0.5) / u**0.5, 5, (0, 2.47))
 _cos = _polynomial(lambda u: np.cos(u**0.5), 6, (0, 2.47))
+_sin_32 = _polynomial(lambda u: np.sin(u**0.5) / u**0.5, 3, (0, 2.47), np.float32)
+_cos_32 = _polynomial(lambda u: np.cos(u**0.5), 3, (0, 2.47), np.float32)
 
 # Adding this leaves the nearest integer in the lowest bits of a float.
 _ROUND, _ROUND_32 = 1.5 * 2.0**52, np.float32(1.5 * 2.0**23)
+_ONE_BITS_32 = np.float32(1).view(np.int32)
 _LN2 = float(np.log(2))
 _SQRT_HALF_BITS = int(np.float64(0.5**0.5).view(np.int64))
 _ROUND_BITS = int(np.float64(_ROUND).view(np.int64))
@@ -94,6 +97,15 @@ def sincos(x: float) -> tuple[float, float]:
     x -= turns * np.pi
     sign = 1 - 2 * (turns - 2 * np.floor(turns / 2))
     return sign * x * _sin(x * x), sign * _cos(x * x)
+
+
+@inline
+def sincos32(x: Any) -> tuple[Any, Any]:
+    """Return the sine and the cosine of a float32."""
+    shifted = np.float32(x * np.float32(1 / np.pi) + _ROUND_32)
+    sign = np.int32(shifted.view(np.int32) << 31 | _ONE_BITS_32).view(np.float32)
+    x -= (shifted - _ROUND_32) * np.float32(np.pi)
+    return sign * x * _sin_32(x * x), sign * _cos_32(x * x)
 
 
 @inline

@@ -1,9 +1,12 @@
 import json
 
-from uhecr import data, models
+import numpy as np
+import pytest
+
+from uhecr import data, models, simulate
 from uhecr.benchmarks.attention import findings
-from uhecr.benchmarks.attention.__main__ import run
 from uhecr.benchmarks.attention.options import Options
+from uhecr.benchmarks.attention.steps import run
 
 
 def test_smoke_study_on_an_observed_list(scenario, tmp_path):
@@ -21,3 +24,14 @@ def test_smoke_study_on_an_observed_list(scenario, tmp_path):
     for lead, verdict in ((0.1, "agree"), (-0.1, "disagree")):
         results["attributions"]["lead_low"][:] = results["attributions"]["lead_high"][:] = lead
         assert findings.claims(results)[-1]["Verdict"] == verdict
+
+
+@pytest.mark.parametrize("labelled", [True, False])
+def test_study_on_another_simulators_skies(labelled, tmp_path):
+    skies = simulate.SkyScenario(n_particles=80, signal_fraction=0.3, degree=0).sample(60)
+    names = ["l", "b", "energy", "coefficients", *["is_signal"] * labelled]
+    np.savez(tmp_path / "own.npz", **{name: skies[name] for name in names})
+    run(options := Options(preset="smoke", out=tmp_path / "study", data=tmp_path / "own.npz"))
+    summary = json.loads((options.folder / "summary.json").read_text())
+    assert ("auc" in summary) == labelled and "auc_limit" not in summary
+    assert len(summary["claims"]) == (3 if labelled else 1)

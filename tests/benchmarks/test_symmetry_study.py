@@ -3,13 +3,14 @@ import os
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
 import pytest
 import xarray as xr
 
-from uhecr import data, models
+from uhecr import data, geometry, models
 from uhecr.benchmarks.symmetry import findings
-from uhecr.benchmarks.symmetry.__main__ import run
 from uhecr.benchmarks.symmetry.options import Options
+from uhecr.benchmarks.symmetry.steps import run
 
 
 def test_smoke_study_writes_its_folder_and_resumes(tmp_path):
@@ -56,3 +57,20 @@ def test_verdict_follows_the_numbers(shuffled, mean, wrong, learned, words):
         estimates("increase", "intervention", {"orbit mean": mean, "between orbits": wrong}),
     )
     assert verdict[0] == learned and words in verdict[1]
+
+
+@pytest.mark.parametrize("square", [True, False])
+def test_study_on_an_own_array_without_traces(square, tmp_path, rng):
+    positions = geometry.SquareGrid(5, 1200).positions if square else rng.uniform(0, 90, (9, 2))
+    signal, time = rng.exponential(9, (2, 300, len(positions)))
+    np.savez(
+        tmp_path / "own.npz", signal=signal, time=time, positions=positions, size=signal.sum(1)
+    )
+    run(options := Options(preset="smoke", out=tmp_path / "study", data=tmp_path / "own.npz"))
+    summary = json.loads((options.folder / "summary.json").read_text())
+    assert ("orbits" in summary) == square and list(summary["cost"]) == [
+        "transformer",
+        "equivariant",
+    ]
+    assert summary["cost"]["transformer"]["events_seen"] == 240
+    assert (options.folder / "figures/cosine_similarity.png").exists()

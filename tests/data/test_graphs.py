@@ -24,11 +24,12 @@ def test_a_graph_holds_the_triggered_sensors_and_their_neighbours(showers):
     assert sorted(graph.edge_index.T.tolist()) == close.nonzero().tolist()
 
 
-def test_nan_at_a_triggered_sensor_is_refused(showers):
-    broken = showers.isel(event=[0]).copy(deep=True)
-    broken.trace[0, 0, 5] = np.nan
-    with pytest.raises(ValueError, match="trace of triggered sensor 0"):
-        data.to_graph(broken)
+def test_a_nan_trace_marks_a_dead_sensor(showers):
+    broken, dead = (showers.isel(event=[0]).copy(deep=True) for _ in range(2))
+    broken.trace[0, 0, 5], dead.status[0, 0] = np.nan, data.Status.DEAD
+    ours, expected = data.to_graph(broken), data.to_graph(dead)
+    assert len(ours.x) == (showers.status[0] == 1).sum() - 1
+    assert all(torch.equal(ours[key], value) for key, value in expected.items())
     assert showers.trace[0].notnull().all()
 
 
@@ -42,7 +43,8 @@ def test_each_epoch_visits_every_event_once_and_can_resume(showers, monkeypatch)
             return dataset.event.values
 
     def take(start, n):
-        return list(itertools.islice(data.shuffled_batches(Numbers(), showers, 16, 0, start), n))
+        stream = data.shuffled_picks(Numbers(), showers, 16, 0, start)
+        return [held[picks] for held, picks in itertools.islice(stream, n)]
 
     first, second = np.concatenate(take(0, 76)).reshape(2, 600)
     assert sorted(first) == sorted(second) == list(range(600))

@@ -79,7 +79,7 @@ def test_any_flipped_bit_or_missing_chunk_is_an_error(small, rng):
         damaged = bytearray(original)
         damaged[rng.integers(len(damaged))] ^= 1 << rng.integers(8)
         path.write_bytes(damaged)
-        with pytest.raises((data.StoreError, ValueError)):
+        with pytest.raises((data.StoreError, ValueError), match="small"):
             data.open(small).load()
         path.unlink()
         with pytest.raises(data.StoreError):
@@ -111,3 +111,39 @@ def test_overwrite_replaces_only_a_store(showers, small):
 def test_a_store_can_replace_itself(showers, small):
     data.write(data.open(small).isel(event=[3]), small, overwrite=True)
     xr.testing.assert_identical(data.open(small), showers.isel(event=[3]))
+
+
+def test_overwrite_spares_a_file_deep_inside_a_store(showers, small):
+    (small / "energy/c/notes.txt").write_text("mine")
+    with pytest.raises(FileExistsError, match="other than a uhecr store"):
+        data.write(showers, small, overwrite=True)
+
+
+def test_a_reader_notices_that_its_store_was_replaced(showers, small):
+    lazy = data.open(small)
+    data.write(showers.isel(event=slice(5, 10)), small, overwrite=True)
+    with pytest.raises(data.StoreError, match="replaced"):
+        lazy.load()
+
+
+def test_appending_records_other_seeds_and_refuses_other_schemas(showers, small):
+    data.append(showers.isel(event=slice(5, None)), small)
+    xr.testing.assert_identical(data.open(small), showers)
+    data.append(simulate.showers(3, seed=1, dead_fraction=0.1), small)
+    assert data.open(small).appended == [{"seed": 1, "start": 600}]
+    others = {
+        "'x'": simulate.showers(2, grid=geometry.HexGrid(spacing=750)),
+        "'mass'": showers.assign(mass=showers.mass + 0.7),
+        "'energy'": showers.assign(energy=showers.energy.assign_attrs(units="eV")),
+    }
+    for name, other in others.items():
+        with pytest.raises(ValueError, match=name):
+            data.append(other, small)
+    assert len(xr.open_zarr(small, chunks=None).energy) == 603
+
+
+def test_appending_does_not_paper_over_a_missing_chunk(showers, small):
+    (small / "xmax/c/0").unlink()
+    for action in (lambda: data.append(showers, small), lambda: data.verify(small)):
+        with pytest.raises(data.StoreError, match="xmax/c/0 is missing"):
+            action()

@@ -14,7 +14,7 @@ def test_a_seed_fixes_every_sky_and_stores_keep_it(scenario, skies, tmp_path):
     small = simulate.SkyScenario(
         n_particles=(5, 9), signal_fraction=(0, 1), with_xmax=False, **COARSE
     )
-    data.write(small.parts(30, seed=1), tmp_path / "skies")
+    simulate.write_skies(tmp_path / "skies", 30, seed=1, scenario=small)
     stored = data.open(tmp_path / "skies")
     xr.testing.assert_identical(stored, small.sample(30, seed=1))
     assert set(stored.energy.count("particle").values) == {5, 6, 7, 8, 9} and "xmax" not in stored

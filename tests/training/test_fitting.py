@@ -43,8 +43,8 @@ def test_interrupted_training_from_a_store_gives_the_same_weights(
         training.fit(model, **options)
     history = training.fit(resumed := small(grid), **options)
     assert same_weights(undisturbed, resumed)
-    assert history.drop_vars("seconds").identical(expected.drop_vars("seconds"))
-    with pytest.raises(ValueError, match="another seed"):
+    assert history.drop_vars(times := ["seconds", "waiting"]).identical(expected.drop_vars(times))
+    with pytest.raises(FileExistsError, match="another seed"):
         training.fit(small(grid), seed=1, **options)
 
 
@@ -72,3 +72,51 @@ def test_bad_requests_are_named(grid, showers):
         )
     with pytest.raises(ValueError, match="muon_number"):
         training.fit(small(grid), showers.drop_vars("muon_number"), epochs=1)
+
+
+def test_a_nan_loss_keeps_the_last_good_checkpoint(grid, showers, tmp_path, monkeypatch):
+    monkeypatch.setattr(loop, "_CHECKPOINT_SECONDS", 0)
+    model, calls = small(grid), iter(range(3))
+    model.head.register_forward_hook(lambda _, __, y: y if next(calls, -1) >= 0 else y * np.nan)
+    with pytest.raises(FloatingPointError, match="step 3"):
+        training.fit(model, showers, epochs=1, checkpoint=tmp_path / "checkpoint")
+    steps = []
+    (resumed := small(grid)).head.register_forward_hook(lambda *_: steps.append(1))
+    training.fit(resumed, showers, epochs=1, checkpoint=tmp_path / "checkpoint")
+    training.fit(undisturbed := small(grid), showers, epochs=1)
+    assert len(steps) == 2 and same_weights(resumed, undisturbed)
+
+
+def test_a_noisy_sky_training_resumes_to_the_same_weights(tmp_path, monkeypatch):
+    monkeypatch.setattr(loop, "_CHECKPOINT_SECONDS", 0)
+    scenario, options = simulate.SkyScenario(n_particles=70), {"n_skies": 48, "batch_size": 8}
+
+    def network():
+        torch.manual_seed(0)
+        return models.SkyNetwork(scenario, width=64)
+
+    model, calls = network(), iter(range(4))
+    model.head.register_forward_hook(lambda *_: None if next(calls, -1) >= 0 else 1 / 0)
+    with pytest.raises(ZeroDivisionError):
+        training.fit(model, scenario, checkpoint=tmp_path / "checkpoint", **options)
+    training.fit(resumed := network(), scenario, checkpoint=tmp_path / "checkpoint", **options)
+    training.fit(undisturbed := network(), scenario, **options)
+    assert models.fingerprint(resumed) == models.fingerprint(undisturbed)
+
+
+def test_a_flipped_bit_in_a_checkpoint_or_model_is_an_error(grid, showers, tmp_path, rng):
+    def train():
+        training.fit_and_save(small(grid), showers, tmp_path / "model", epochs=0.5)
+
+    train()
+    load = partial(models.load, tmp_path / "model")
+    files = {"model.checkpoint": train, "model/weights.safetensors": load, "model/model.json": load}
+    for name, read in files.items():
+        original = (tmp_path / name).read_bytes()
+        for place in rng.integers(len(original), size=4):
+            damaged = bytearray(original)
+            damaged[place] ^= 1
+            (tmp_path / name).write_bytes(damaged)
+            with pytest.raises(ValueError, match=r"damaged|format"):
+                read()
+        (tmp_path / name).write_bytes(original)

@@ -1,68 +1,33 @@
-"""What the studies share: the output folder, resuming, and the command line."""
+"""What the studies share: resumed trainings, the end of a run, and ways to quote results."""
 
-import json
-import platform
 import shutil
 import sys
 import time
 from collections.abc import Callable, Mapping, Sequence
-from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
 import xarray as xr
-from filelock import FileLock, Timeout
 from rich.console import Console
+from rich.markup import escape
 from rich.table import Table
 from rich.text import Text
 
 from uhecr import data, models, training
 
-FORMAT = 1
+SUMMARY_FORMAT = 1
 Results = dict[str, xr.Dataset]
 """A study's results, by their path in ``results.zarr``."""
-_LIBRARIES = (
-    "uhecr torch torch-geometric e3nn lightning numpy numba xarray zarr healpy captum "
-    "nystrom-attention normflows"
-)
 
 
-class Study:
-    """The folder of one study. What it already holds is loaded, and not computed again.
-
-    A folder that holds anything else, or a study with another ``configuration``, is refused.
-    """
+class Study(data.ResultFolder):
+    """The folder of one study. The trainings that it already holds are loaded, and not repeated."""
 
     def __init__(self, folder: Path, configuration: Mapping[str, Any]) -> None:
-        self.folder, self.scratch = folder, folder / "scratch"
-        self._started = time.monotonic()
-        wanted, card = (
-            json.loads(json.dumps(configuration, default=str)),
-            folder / "configuration.json",
-        )
-        if folder.exists() and any(folder.iterdir()):
-            stored = json.loads(card.read_bytes()) if card.is_file() else {}
-            if "uhecr_study" not in stored:
-                raise FileExistsError(
-                    f"{folder} is not empty and holds no study; choose another --out"
-                )
-            before = stored["configuration"]
-            if changed := [key for key in before | wanted if before.get(key) != wanted.get(key)]:
-                raise FileExistsError(
-                    f"{folder} holds a study with another {', '.join(changed)}; change --out"
-                )
-        else:
-            versions = {name: version(name) for name in _LIBRARIES.split()}
-            versions["python"] = platform.python_version()
-            folder.mkdir(parents=True, exist_ok=True)
-            document = {"uhecr_study": FORMAT, "configuration": wanted, "versions": versions}
-            card.write_text(json.dumps(document, indent=2))
-        self._lock = FileLock(folder / ".lock", timeout=0)
-        try:
-            self._lock.acquire()
-        except Timeout:
-            raise FileExistsError(f"another study is running in {folder}") from None
+        super().__init__(folder, configuration)
+        self.scratch, self._started = self.folder / "scratch", time.monotonic()
 
     def say(self, message: str) -> None:
         """Print a line of progress."""
@@ -73,8 +38,6 @@ class Study:
         self, name: str, build: Callable[[], Any], source: Callable[[], Any], seed: int, **fit: Any
     ) -> tuple[Any, xr.Dataset]:
         """Return the model ``models/<name>`` and its history, training what is missing."""
-        import torch
-
         saved, history = self.folder / "models" / name, self.folder / "histories" / f"{name}.zarr"
         if not (saved.exists() and history.exists()):
             torch.manual_seed(seed)
@@ -86,23 +49,34 @@ class Study:
             models.save(model, saved, overwrite=True)
         return models.load(saved), data.open(history).load()
 
+    def pretrained(self, name: str, shipped: str) -> tuple[Any, xr.Dataset]:
+        """Like :meth:`train`, with one of the package's models and the history on its card."""
+        model = models.pretrained(shipped)
+        models.save(model, self.folder / "models" / name, overwrite=True)
+        records = model.notes["history"].items()
+        return model, xr.Dataset({key: ("record", np.array(v, float)) for key, v in records})
+
     def finish(
         self, results: Results, summary: Mapping[str, Any], rows: Sequence[Mapping[str, str]]
     ) -> None:
         """Store the results and the summary, print ``rows``, and remove the scratch files."""
         data.write(xr.DataTree.from_dict(results), self.folder / "results.zarr", overwrite=True)
-        text = json.dumps({"uhecr_summary": FORMAT, **summary})
-        # NaN is no JSON, and other programs refuse it.
-        strict = json.loads(text, parse_constant=lambda _: None)
-        (self.folder / "summary.json").write_text(json.dumps(strict, indent=2))
+        self.write_json("summary.json", {"uhecr_summary": SUMMARY_FORMAT, **summary})
         shutil.rmtree(self.scratch, ignore_errors=True)
-        self._lock.release()
-        table = Table(*rows[0], box=None)
+        table = Table(*map(escape, rows[0]), box=None)
         for row in rows:
             table.add_row(*map(Text, row.values()))
         Console(width=None if sys.stdout.isatty() else 140).print(table)
         print(f"\n{summary['verdict']}\n")
         self.say(f"Wrote {self.folder / 'report.html'}")
+
+
+def held_out(dataset: xr.Dataset, dimension: str, most: int, seed: int) -> list[xr.Dataset]:
+    """Split a dataset at random into test examples, up to a fifth of all, and the rest."""
+    if (total := dataset.sizes[dimension]) < 50:
+        raise ValueError(f"a study needs at least 50 examples, but the data hold {total}")
+    order = np.random.default_rng(seed).permutation(total)
+    return [dataset.isel({dimension: np.sort(o)}) for o in np.split(order, [min(most, total // 5)])]
 
 
 def stack(parts: Mapping[Any, Any], dimension: str) -> Any:
@@ -126,15 +100,3 @@ def quote(result: xr.Dataset, name: str, digits: int = 2, factor: float = 1) -> 
         return "–"
     ends = "" if np.isnan(low) else f" [{low:.{digits}f}, {high:.{digits}f}]"
     return f"{value:.{digits}f}{ends}".replace("-", "−")
-
-
-def run_command(options: type, run: Callable[[Any], None]) -> None:
-    """Parse the command line and run a study; a user's mistake ends in one line."""
-    import matplotlib
-    import tyro
-
-    matplotlib.use("agg")
-    try:
-        run(tyro.cli(options))
-    except (ValueError, OSError) as error:
-        sys.exit(f"error: {error}")

@@ -18,6 +18,8 @@ from uhecr.geometry.lattices import HexGrid
 
 MAX_EVENT_BYTES = 64 * 2**20
 """Largest event file that is read; those of the public catalogue stay under 5 MB."""
+MAX_ZIP_BYTES = 2**35
+"""Most that a zip archive of events may hold, unpacked."""
 
 _SELECTED = 1  # 0 marks a rejected station and 2 a silent one, with a dummy signal
 _EARTH_RADIUS = 6_371_000.0
@@ -94,6 +96,8 @@ def _files(path: Path) -> Iterator[tuple[str, bytes]]:
     if zipfile.is_zipfile(path):
         with zipfile.ZipFile(path) as archive:
             members = [info for info in archive.infolist() if is_event(info.filename)]
+            if (size := sum(info.file_size for info in members)) > MAX_ZIP_BYTES:
+                raise ValueError(f"{path} unpacks to {size:,} bytes; it may hold {MAX_ZIP_BYTES:,}")
             for info in members:
                 require_small(info.filename, info.file_size)
             for info in sorted(members, key=lambda info: Path(info.filename).name):
@@ -124,7 +128,9 @@ def _parse(event: dict[str, Any], index: int, grid: HexGrid, bins: int, altitude
     traces, late = map(np.array, zip(*(_trace(station, bins) for station in selected), strict=True))
     saturated = np.array([int(station["sat"]) > 0 for station in selected])
     events = np.full(len(q), index)
-    hits = Hits(events, q, r, time - time[hottest], signal, saturated, late * signal, traces)
+    hits = Hits(
+        events, grid.index(q, r), time - time[hottest], signal, saturated, late * signal, traces
+    )
 
     status = np.full(len(grid), Status.UNKNOWN)
     other_x, other_y = (np.array([station[key] for station in others]) for key in "xy")

@@ -1,8 +1,10 @@
 """How a dataset reaches a model, for training and for interpretation alike."""
 
 import copy
+import itertools
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import lru_cache
 from typing import Any, Protocol
 
 import numpy as np
@@ -11,14 +13,15 @@ import xarray as xr
 
 import uhecr
 from uhecr._arrays import as_array, count
+from uhecr._parallel import in_threads
 from uhecr._progress import track
 from uhecr.data.schema import example_dimension
 from uhecr.data.skies import as_skies
 
 # Examples that are read together, that are shuffled together, and that are evaluated together.
 _BLOCK = {"event": 1024, "sky": 64}
-_BUFFER_BLOCKS = 32
-_BATCH = {"event": 256, "sky": 2}
+_BUFFER_BLOCKS = 16
+_BATCH = {"event": 256, "sky": 4}
 
 
 class Examples(Protocol):
@@ -99,35 +102,52 @@ def batches(model: Any, dataset: xr.Dataset, batch_size: int | None = None) -> I
             yield to_model(block[np.arange(first, min(first + size, len(block)))], model)
 
 
-def shuffled_batches(
+def shuffled_picks(
     model: Any, dataset: xr.Dataset, batch_size: int, seed: int, start: int = 0
-) -> Iterator[Any]:
-    """Yield training batches without end, from batch number ``start``.
+) -> Iterator[tuple[Examples, np.ndarray]]:
+    """Yield examples in memory, and the indices of a training batch in them, without end.
 
-    Each epoch shuffles blocks of neighbouring examples, then the examples within a buffer of 32
-    blocks, so memory does not grow with the dataset. The seed alone fixes the order.
+    Each epoch shuffles blocks of neighbouring examples, then the examples within a buffer of 16
+    blocks, so memory does not grow with the dataset. A thread reads the next buffer meanwhile.
+    The seed alone fixes the order, and ``start`` skips that many batches.
     """
     dimension = example_dimension(dataset)
     total, size = dataset.sizes[dimension], count("batch_size", batch_size)
     block = size * max(1, _BLOCK[dimension] // size)
     blocks = -(-total // block)
-    epoch, skip = divmod(start, -(-total // size))
-    held, buffer = np.empty(0, int), None
-    while True:
-        rng = np.random.default_rng([seed, epoch])
-        for group in np.array_split(rng.permutation(blocks), -(-blocks // _BUFFER_BLOCKS)):
-            members = (np.sort(group)[:, None] * block + np.arange(block)).ravel()
-            members = members[members < total]
-            order = rng.permutation(len(members))
-            for first in range(0, len(members), size):
-                if skip:
-                    skip -= 1
-                    continue
-                if buffer is None or (held is not members and not np.array_equal(held, members)):
-                    buffer = examples(model, dataset.isel({dimension: members}))
-                held = members
-                yield buffer[order[first : first + size]]
-        epoch += 1
+
+    def buffers() -> Iterator[tuple[tuple[int, ...], np.ndarray]]:
+        first_epoch, skip = divmod(start, -(-total // size))
+        for epoch in itertools.count(first_epoch):
+            rng = np.random.default_rng([seed, epoch])
+            for group in np.array_split(rng.permutation(blocks), -(-blocks // _BUFFER_BLOCKS)):
+                order = rng.permutation(np.minimum(block, total - group * block).sum())
+                if skip * size < len(order):
+                    yield tuple(sorted(group)), order[skip * size :]
+                skip = max(0, skip - -(-len(order) // size))
+
+    @lru_cache(1)
+    def read(group: tuple[int, ...]) -> Examples:
+        members = (np.array(group)[:, None] * block + np.arange(block)).ravel()
+        return examples(model, dataset.isel({dimension: members[members < total]}))
+
+    for held, order in in_threads(lambda plan: (read(plan[0]), plan[1]), buffers(), 1):
+        for first in range(0, len(order), size):
+            yield held, order[first : first + size]
+
+
+@contextmanager
+def accelerated(model: Any) -> Iterator[None]:
+    """Lend a GPU, if there is one, to a model on the CPU that has a method ``examples``."""
+    ours = isinstance(model, torch.nn.Module) and hasattr(model, "examples")
+    if not (ours and torch.cuda.is_available() and all(p.is_cpu for p in model.parameters())):
+        yield
+        return
+    try:
+        model.cuda()
+        yield
+    finally:
+        model.cpu()
 
 
 @contextmanager
@@ -153,7 +173,7 @@ def model_outputs(model: Any, dataset: xr.Dataset, batch_size: int | None = None
         output = model(batch)
         return {"output": (("component",), output.reshape(len(output), -1), {})}
 
-    with evaluating(model), torch.no_grad():
+    with accelerated(model), evaluating(model), torch.no_grad():
         parts = [evaluate(batch) for batch in batches(model, dataset, batch_size)]
     variables = {
         name: ((dimension, *dims), np.concatenate([as_array(p[name][1]) for p in parts]), attrs)

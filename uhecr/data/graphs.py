@@ -9,7 +9,7 @@ import xarray as xr
 from torch_geometric.data import Batch, Data
 
 from uhecr._arrays import require
-from uhecr.data.packed import TRACE_DIMS, event_blocks
+from uhecr.data.packed import TRACE_DIMS, filled_traces
 from uhecr.data.schema import Status, require_variables
 from uhecr.geometry.lattices import as_layout
 
@@ -23,20 +23,24 @@ class ShowerGraphs:
     ``graphs[[3, 1, 4]]`` is a PyG ``Batch`` of three events, with
 
     - ``x`` (node, 3): signal, time and saturation, unscaled;
-    - ``trace`` (node, bin);
+    - ``trace`` (node, bin), with no bins if the showers have no traces;
     - ``sensor`` (node,) and ``pos`` (node, 3): index and position in m on the grid;
     - ``edge_index``: neighbouring triggered sensors, in both directions;
     - ``y`` (event, target): the ``targets``, NaN where the dataset has none.
+
+    A sensor with NaN in its trace counts as dead.
     """
 
     def __init__(self, showers: xr.Dataset, targets: Sequence[str] = ()) -> None:
-        require_variables(showers, ("status", "trace", *NODE_FEATURES), "a shower graph")
+        require_variables(showers, ("status", *NODE_FEATURES), "a shower graph")
         layout = as_layout(showers)
-        showers = showers.transpose(*TRACE_DIMS, ...)
+        if showers["status"].dims != TRACE_DIMS[:2]:
+            showers = showers.transpose(*TRACE_DIMS, ..., missing_dims="ignore")
         triggered = showers["status"].values == Status.TRIGGERED
+        triggered, self._trace = _node_traces(showers, triggered)
         self._start = np.concatenate([[0], triggered.sum(axis=1).cumsum()])
         self._events = np.arange(len(triggered))
-        event, self._sensor = np.nonzero(triggered)
+        self._sensor = np.nonzero(triggered)[1]
         columns = [showers[name].values for name in NODE_FEATURES]
         for name, values in zip(NODE_FEATURES, columns, strict=True):
             require(name, values, np.isfinite(values) | ~triggered, "finite at a triggered sensor")
@@ -44,17 +48,6 @@ class ShowerGraphs:
         hottest = np.where(triggered, columns[0], -1).argmax(axis=1)
         columns[1] = columns[1] - np.take_along_axis(columns[1], hottest[:, None], axis=1)
         self._x = np.stack([values[triggered] for values in columns], axis=-1, dtype=np.float32)
-
-        traces = showers["trace"].variable
-        self._trace = np.empty((len(event), traces.shape[-1]), np.float32)
-        for block in event_blocks(traces):
-            nodes = slice(self._start[block.start], self._start[min(block.stop, len(self))])
-            self._trace[nodes] = traces[block].values[triggered[block]]
-        if len(broken := np.flatnonzero(~np.isfinite(self._trace.sum(axis=1)))):
-            raise ValueError(
-                f"the trace of triggered sensor {self._sensor[broken[0]]} in event "
-                f"{event[broken[0]]} is not finite; mark such a sensor as dead in status"
-            )
 
         self._y = np.full((len(self), len(targets)), np.nan, np.float32)
         for k, name in enumerate(targets):
@@ -87,6 +80,25 @@ class ShowerGraphs:
             "ptr": ptr,
         }
         return Batch(**{name: torch.from_numpy(values) for name, values in arrays.items()})
+
+
+def _node_traces(showers: xr.Dataset, triggered: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return the triggered sensors whose trace holds no NaN, and those traces."""
+    if "trace" not in showers:
+        return triggered, np.empty((triggered.sum(), 0), np.float32)
+    variable = showers["trace"].variable
+    filled, traces = filled_traces(
+        variable.transpose(*TRACE_DIMS) if variable.dims != TRACE_DIMS else variable
+    )
+    charge = np.zeros(filled.shape, np.float32)
+    charge[filled] = traces @ np.ones(traces.shape[1], np.float32)
+    require("the sum of a trace", charge, ~(np.isinf(charge) & triggered), "finite")
+    triggered = triggered & ~np.isnan(charge)
+    if np.array_equal(filled, triggered):
+        return triggered, traces.astype(np.float32, copy=False)
+    nodes = np.zeros((triggered.sum(), traces.shape[1]), np.float32)
+    nodes[filled[triggered]] = traces[triggered[filled]]
+    return triggered, nodes
 
 
 def _ranges(start: np.ndarray, picks: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

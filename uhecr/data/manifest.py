@@ -9,23 +9,27 @@ import re
 from pathlib import Path
 from typing import Any
 
+import google_crc32c
 from zarr.storage import LocalStore
 
 from uhecr._files import digest, require_format, staged_file, to_json
 
 FORMAT = 1
 KEY = "uhecr_store"
-LOCK = ".lock"
 
 
 class StoreError(OSError):
     """A store is damaged, unfinished or not a store."""
 
 
-def commit(path: Path, attributes: dict[str, Any], nodes: list[str]) -> None:
-    """Make the present state of the arrays and groups named ``nodes`` the content of the store."""
-    metadata = {node: json.loads((path / node / "zarr.json").read_bytes()) for node in nodes}
-    stamp: dict[str, Any] = {"format": FORMAT}
+def commit(
+    path: Path, attributes: dict[str, Any], metadata: dict[str, Any], plan: Any = None
+) -> None:
+    """Make the arrays and groups in ``metadata`` the content of the store.
+
+    A ``plan`` holds the settings of a resumable write, and the ``total`` that it is to reach.
+    """
+    stamp: dict[str, Any] = {"format": FORMAT} | ({"plan": plan} if plan else {})
     manifest = {
         "zarr_format": 3,
         "node_type": "group",
@@ -60,20 +64,55 @@ def nodes(manifest: dict[str, Any]) -> dict[str, Any]:
     return manifest["consolidated_metadata"]["metadata"]
 
 
+def length(manifest: dict[str, Any]) -> int:
+    """Return how many events or skies a store holds."""
+    arrays = (node for node in nodes(manifest).values() if node["node_type"] == "array")
+    pairs = (
+        pair
+        for a in arrays
+        for pair in zip(a.get("dimension_names") or (), a["shape"], strict=False)
+    )
+    return next((size for name, size in pairs if name in ("event", "sky")), 0)
+
+
+def require_finished(path: Path, manifest: dict[str, Any]) -> None:
+    """Refuse a store whose resumable write has not reached its end."""
+    plan = manifest["attributes"][KEY].get("plan")
+    if plan and length(manifest) < plan["total"]:
+        raise StoreError(
+            f"{path} is unfinished, at {length(manifest):,} of {plan['total']:,}; repeat the call "
+            "that wrote it"
+        )
+
+
 def holds_only_a_store(path: Path) -> bool:
     """Tell whether replacing ``path`` would remove a store and nothing else."""
     try:
-        known = {"zarr.json", LOCK, *nodes(read(path))}
+        folders = "|".join(re.escape(f"{name}/") for name in nodes(read(path)))
     except (StoreError, ValueError):
         return False
-    return all(entry.name in known for entry in path.iterdir())
+    # Files of a writer that was killed end in "partial" or "lock".
+    ours = (
+        rf"({folders}|)(zarr\.json|c(/\d+)*|(zarr|c(/\d+)*)\.\w+\.partial|\.zarr\.json\.uhecr-\w+)"
+    )
+    files = (file.relative_to(path).as_posix() for file in path.rglob("*") if not file.is_dir())
+    return all(re.fullmatch(ours, name) for name in files)
 
 
 class StrictStore(LocalStore):
     """A folder in which a missing chunk is an error, and not a block of zeros."""
 
+    def __init__(self, root: Path, read_only: bool = True) -> None:
+        super().__init__(root, read_only=read_only)
+        self._folder = self.root.stat().st_ino
+
     async def get(self, key: str, *args: Any, **kwargs: Any) -> Any:
         content = await super().get(key, *args, **kwargs)
-        if content is None and re.search(r"/c(/\d+)*$", key):
-            raise StoreError(f"{self.root} is damaged: chunk {key} is missing")
+        if self.root.stat().st_ino != self._folder:
+            raise StoreError(f"{self.root} has been replaced since it was opened; open it again")
+        if re.search(r"/c(/\d+)*$", key):
+            stored = b"" if content is None else content.to_bytes()
+            if not stored or google_crc32c.value(stored[:-4]).to_bytes(4, "little") != stored[-4:]:
+                fault = "fails its checksum" if stored else "is missing"
+                raise StoreError(f"{self.root} is damaged: chunk {key} {fault}")
         return content

@@ -11,7 +11,6 @@ from uhecr._arrays import require
 from uhecr.data.schema import require_variables
 from uhecr.data.skies import as_skies
 from uhecr.geometry.directions import to_vectors
-from uhecr.geometry.healpix import MAX_NSIDE, pixel_of
 
 # The variables behind each input.
 _SOURCES = {
@@ -39,7 +38,7 @@ class ParticleSets:
     inputs : sequence of str, optional
         Which of the first four to hold; by default all that the skies have.
     sort : bool
-        Order each sky along the nested HEALPix curve, then by energy, with padding last.
+        Order each sky by Galactic longitude, with padding last.
     """
 
     def __init__(
@@ -60,20 +59,25 @@ class ParticleSets:
         mask = ~np.isnan(values["energy"])
         for name, array in values.items():
             require(name, array, np.isfinite(array) | ~mask, "finite for every particle")
-            values[name] = np.where(mask, array, {"energy": 50, "xmax": 780}.get(name, 0))
+            harmless = {"energy": 50, "xmax": 780}.get(name, 0)
+            values[name] = np.where(mask, array, harmless).astype(np.float32, "C", copy=False)
         require("energy", values["energy"], values["energy"] > 0, "positive")
         order = np.broadcast_to(np.arange(mask.shape[1]), mask.shape)
         if sort:
-            pixel = pixel_of(MAX_NSIDE, values["l"], values["b"], "NESTED")
-            key = np.where(mask, pixel + values["energy"] / (values["energy"] + 100.0), np.inf)
+            values["l"] = values["l"] - 360 * np.floor(values["l"] / 360)
+            # Integers of the bits of positive floats keep their order; the rest breaks ties.
+            l, b, energy = (values[n].view(np.uint32) for n in ("l", "b", "energy"))
+            key = np.where(mask, l.astype(np.uint64) << 32 | (b + 31 * energy), 2**64 - 1)
             order = np.argsort(key, axis=1)[:, : max(1, mask.sum(axis=1).max())]
-            values = {name: np.take_along_axis(array, order, 1) for name, array in values.items()}
-            mask = np.take_along_axis(mask, order, 1)
+            flat = order + mask.shape[1] * np.arange(len(mask))[:, None]
+            values, mask = {name: v.take(flat) for name, v in values.items()}, mask.take(flat)
         if "direction" in inputs:
-            values["direction"] = to_vectors(values["l"], values["b"])
+            values["direction"] = to_vectors(values["l"], values["b"], np.float32)
         if "local_direction" in inputs:
-            values["local_direction"] = to_vectors(values["azimuth"], 90 - values["zenith"])
-        self._arrays = {name: values[name].astype(np.float32) for name in inputs}
+            values["local_direction"] = to_vectors(
+                values["azimuth"], 90 - values["zenith"], np.float32
+            )
+        self._arrays = {name: values[name] for name in inputs}
         self._arrays |= {"mask": mask, "index": np.where(mask, order, -1)}
         if targets is not None:
             self._arrays["y"] = targets.astype(np.float32)

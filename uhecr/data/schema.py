@@ -18,6 +18,7 @@ class Status(IntEnum):
     """Not listed in the event's file."""
 
 
+TARGETS = ("xmax", "muon_number", "energy")
 _DEPTH = "g/cm2"
 _DESCRIPTIONS = {
     "energy": ("Energy", "EeV"),
@@ -31,6 +32,9 @@ _DESCRIPTIONS = {
     "core_x": ("Core, east of the central sensor", "m"),
     "core_y": ("Core, north of the central sensor", "m"),
     "core_time": ("Arrival of the front at the core", "ns"),
+    "centre_x": ("Central sensor, east of the origin of the given positions", "m"),
+    "centre_y": ("Central sensor, north of that origin", "m"),
+    "time_origin": ("Given start time of the hottest sensor", "ns"),
     "status": ("0 silent, 1 triggered, 2 dead, 3 unknown", "1"),
     "time": ("Start time", "ns"),
     "signal": ("Signal", "VEM"),
@@ -74,6 +78,16 @@ def require_variables(dataset: xr.Dataset, names: Any, purpose: str) -> None:
             f"{purpose} needs the variables {missing}, but the dataset has only "
             f"{list(dataset.data_vars)}"
         )
+
+
+def default_targets(showers: xr.Dataset) -> list[str]:
+    """Return Xmax, muon number and energy where showers have them, and else their own targets.
+
+    Azimuth and core are left out, since they turn with the shower.
+    """
+    usual = [name for name in TARGETS if name in showers]
+    own = [name for name in showers.attrs.get("targets", ()) if name in showers]
+    return usual or [n for n in own if n not in ("azimuth", "core_x", "core_y", "core_time")]
 
 
 def fingerprint(dataset: xr.Dataset) -> str:

@@ -8,16 +8,16 @@ import xarray as xr
 
 from uhecr.data.packed import unpack
 from uhecr.data.schema import Status, described
-from uhecr.geometry.lattices import HexGrid, as_layout
+from uhecr.geometry.lattices import as_layout
+from uhecr.geometry.layout import SensorLayout
 
 
 class Hits(NamedTuple):
     """Triggered sensors of many events, one entry for each."""
 
     event: np.ndarray
-    q: np.ndarray
-    r: np.ndarray
-    """Axial coordinates, from the event's hottest sensor."""
+    sensor: np.ndarray
+    """Index on the grid, or -1 beyond it."""
     time: np.ndarray
     """In ns after the hottest sensor."""
     signal: np.ndarray
@@ -25,10 +25,11 @@ class Hits(NamedTuple):
     late_signal: np.ndarray
     """The part of the signal that arrives after the trace ends."""
     trace: np.ndarray
+    """Shape (hit, bin); with no bins the showers have no traces."""
 
 
 def assemble_showers(
-    grid: HexGrid,
+    grid: SensorLayout,
     hits: Hits,
     status: np.ndarray,
     events: Mapping[str, np.ndarray],
@@ -39,13 +40,13 @@ def assemble_showers(
     ``status`` (event, sensor) is the state of sensors without a hit; ``events`` and ``per_hit``
     are further variables. Of two hits on one site the larger stays.
     """
-    sensor = grid.index(hits.q, hits.r)
+    sensor = hits.sensor
     by_signal = np.flatnonzero(sensor >= 0)
     by_signal = by_signal[np.argsort(-hits.signal[by_signal], kind="stable")]
     sites, first = np.unique((hits.event * len(grid) + sensor)[by_signal], return_index=True)
     placed = np.zeros(len(sensor), bool)
     placed[by_signal[first]] = True
-    rows = np.full(status.shape, -1)
+    rows = np.full(status.shape, -1, np.int32)
     rows.flat[sites] = by_signal[first]
 
     def on_grid(values: np.ndarray, empty: float, dtype: type = np.float32) -> np.ndarray:
@@ -69,8 +70,9 @@ def assemble_showers(
     variables = {
         name: xr.Variable(dims[: a.ndim], a, described(name)) for name, a in arrays.items()
     }
-    packed = xr.Variable(("hit", "bin"), hits.trace, described("trace"))
-    variables["trace"] = unpack(xr.Variable(dims, rows), packed)
+    if hits.trace.shape[1]:
+        packed = xr.Variable(("hit", "bin"), hits.trace, described("trace"))
+        variables["trace"] = unpack(xr.Variable(dims, rows), packed)
     coordinates = {"event": np.arange(len(status)), **grid.coordinates()}
     return xr.Dataset(variables, coordinates, {"kind": "showers"})
 

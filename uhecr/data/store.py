@@ -1,23 +1,27 @@
 """Versioned, checksummed zarr stores that plain xarray can read."""
 
 import json
-import warnings
-from collections.abc import Hashable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import xarray as xr
 import zarr
-from zarr.codecs import Crc32cCodec, ZstdCodec
 
-from uhecr._files import PathLike, staged_folder, to_json
-from uhecr.data import manifest
-from uhecr.data.packed import TRACE_DIMS, event_blocks, pack, unpack
+from uhecr._files import (
+    PathLike,
+    exclusive,
+    is_occupied,
+    require_same,
+    resolved,
+    staged_folder,
+    to_json,
+)
+from uhecr._progress import progress_bar, track
+from uhecr.data import chunks, manifest
+from uhecr.data.packed import unpack
 from uhecr.data.schema import example_dimension
-
-_CHUNK_BYTES = 2**20
-_GROWING = ("event", "sky", "hit")
 
 
 def write(
@@ -35,6 +39,10 @@ def write(
     overwrite : bool
         Replace an existing uhecr store. Any other file or folder is never replaced.
     """
+    _write(content, path, overwrite)
+
+
+def _write(content: Any, path: PathLike, overwrite: bool, plan: Any = None) -> None:
     with staged_folder(path, overwrite, "store", manifest.holds_only_a_store) as stage:
         if isinstance(content, xr.DataArray):
             content = content.to_dataset(name=content.name or "values")
@@ -45,9 +53,75 @@ def write(
             groups = {"/": [content] if isinstance(content, xr.Dataset) else content}
         root = zarr.create_group(stage)
         for name, parts in groups.items():
-            _fill(root if name == "/" else root.create_group(name.strip("/")), parts)
-        names = [name for name, _ in root.members(max_depth=None)]
-        manifest.commit(stage, dict(root.attrs), names)
+            chunks.fill(root if name == "/" else root.create_group(name.strip("/")), parts)
+        files = {name: stage / name / "zarr.json" for name, _ in root.members(max_depth=None)}
+        metadata = {name: json.loads(file.read_bytes()) for name, file in files.items()}
+        manifest.commit(stage, dict(root.attrs), metadata, plan)
+
+
+def append(dataset: xr.Dataset, path: PathLike) -> None:
+    """Add events or skies to a store, or start one. Either all of them appear, or none.
+
+    Variables, types, units and sensors must be those of the store. Other writers wait their turn.
+    If the dataset has another seed or configuration, the store's attribute ``appended`` records
+    it with the row at which it starts.
+    """
+    with exclusive(path := resolved(path), wait=True):
+        if not path.exists():
+            return write(dataset, path)
+        manifest.require_finished(path, manifest.read(path))
+        _append(dataset, path)
+
+
+def _append(dataset: xr.Dataset, path: Path) -> None:
+    listed, stored = manifest.read(path), _open(path)
+    chunks.require_same_schema(stored, dataset)
+    # The last chunks are about to be rewritten, which would turn a missing one into zeros.
+    _open_packed(path).isel(
+        dict.fromkeys(chunks.GROWING, slice(-1, None)), missing_dims="ignore"
+    ).load()
+    attributes, metadata = listed["attributes"], manifest.nodes(listed)
+    # Arrays take their shapes from the manifest, and so overwrite what an interruption left.
+    root = zarr.open_group(path, mode="r+", use_consolidated=True)
+    for name, shape in chunks.extend(root, dataset).items():
+        metadata[name]["shape"] = shape
+    given = json.loads(to_json(dataset.attrs))
+    if differing := {key: value for key, value in given.items() if attributes.get(key) != value}:
+        entry = differing | {"start": stored.sizes[example_dimension(stored)]}
+        attributes["appended"] = [*attributes.get("appended", []), entry]
+    manifest.commit(path, attributes, metadata, attributes[manifest.KEY].get("plan"))
+
+
+def write_resumably(
+    parts: Callable[[int], Iterable[xr.Dataset]],
+    total: int,
+    settings: Mapping[str, Any],
+    path: PathLike,
+    overwrite: bool = False,
+) -> None:
+    """Write ``total`` events or skies so that the same call continues after an interruption.
+
+    ``parts(start)`` yields the dataset from that example on, and ``settings`` say what it is. A
+    store with other settings is refused unless ``overwrite``. Until the end, :func:`open` refuses
+    the store as unfinished.
+    """
+    plan, done = {**settings, "total": total}, 0
+    with exclusive(path := resolved(path)):
+        if is_occupied(path, True, "store", manifest.holds_only_a_store):
+            listed = manifest.read(path)
+            try:
+                require_same(
+                    path, "store", listed["attributes"][manifest.KEY].get("plan", {}), plan
+                )
+                done = manifest.length(listed)
+            except FileExistsError as error:
+                if not overwrite:
+                    raise FileExistsError(f"{error}; pass overwrite=True to replace it") from None
+        with progress_bar("Writing") as advance:
+            for part in parts(done) if done < total else ():
+                _append(part, path) if done else _write(part, path, True, plan)
+                done += part.sizes[example_dimension(part)]
+                advance(done / total)
 
 
 def open(path: PathLike, group: str | None = None) -> xr.Dataset:
@@ -56,10 +130,13 @@ def open(path: PathLike, group: str | None = None) -> xr.Dataset:
     A later format or a damaged manifest raises here; a missing or damaged chunk raises when it
     is read.
     """
-    path = Path(path).expanduser().resolve()
-    manifest.read(path)
-    dataset = xr.open_zarr(
-        manifest.StrictStore(path, read_only=True),
+    manifest.require_finished(path := resolved(path), manifest.read(path))
+    return _open(path, group)
+
+
+def _open_packed(path: Path, group: str | None = None) -> xr.Dataset:
+    return xr.open_zarr(
+        manifest.StrictStore(path),
         group=group,
         chunks=None,
         consolidated=True,
@@ -68,6 +145,10 @@ def open(path: PathLike, group: str | None = None) -> xr.Dataset:
         decode_times=False,
         decode_timedelta=False,
     ).drop_encoding()
+
+
+def _open(path: Path, group: str | None = None) -> xr.Dataset:
+    dataset = _open_packed(path, group)
     dataset.attrs.pop(manifest.KEY, None)
     if "trace_row" in dataset:
         trace = unpack(dataset["trace_row"].variable, dataset["trace"].variable)
@@ -75,95 +156,19 @@ def open(path: PathLike, group: str | None = None) -> xr.Dataset:
     return dataset
 
 
+def verify(path: PathLike) -> None:
+    """Read every chunk of a store, and raise :class:`StoreError` at the first fault."""
+    manifest.require_finished(path := resolved(path), listed := manifest.read(path))
+    root = zarr.open_group(manifest.StrictStore(path), mode="r", use_consolidated=True)
+    for name, node in manifest.nodes(listed).items():
+        if node["node_type"] == "array":
+            array: Any = root[name]
+            for block in track(list(np.ndindex(array.cdata_shape)), f"Checking {name}"):
+                array.get_block_selection(block)
+
+
 def open_results(path: PathLike) -> xr.DataTree:
     """Read a store of results, such as a study's ``results.zarr``, with all its groups."""
     nodes = manifest.nodes(manifest.read(Path(path).expanduser()))
     groups = [name for name, node in nodes.items() if node["node_type"] == "group"]
     return xr.DataTree.from_dict({name: open(path, name).load() for name in ["/", *groups]})
-
-
-def _fill(group: zarr.Group, parts: Iterable[xr.Dataset]) -> None:
-    first = None
-    for part in parts:
-        if first is None:
-            attributes = dict(part.attrs)
-            if labels := [str(name) for name in part.coords if name not in part.dims]:
-                attributes["coordinates"] = " ".join(labels)
-            group.update_attributes(json.loads(to_json(attributes)))
-        else:
-            _require_same_schema(first, part)
-        hits = _array(group, "trace").shape[0] if "trace_row" in group else 0
-        for name, variable in _stored_variables(part, hits):
-            if name not in group:
-                _create(group, name, variable)
-            elif axes := [k for k, dim in enumerate(variable.dims) if dim in _GROWING]:
-                _array(group, name).append(variable.values, axes[0])
-        first = part if first is None else first
-    if first is None:
-        raise ValueError("there is nothing to write: the iterable gave no dataset")
-
-
-def _array(group: zarr.Group, name: str) -> zarr.Array:
-    array = group[name]
-    assert isinstance(array, zarr.Array)
-    return array.with_config({"write_empty_chunks": True})
-
-
-def _stored_variables(dataset: xr.Dataset, hits: int) -> Iterator[tuple[str, xr.Variable]]:
-    """Yield variables in pieces, with traces packed; a repeated name continues its array."""
-    for name, variable in dataset.variables.items():
-        if not isinstance(name, str) or "/" in name or name.startswith((".", "__")):
-            raise ValueError(f"{name!r} cannot name a stored variable")
-        if name == "trace" and variable.dims == TRACE_DIMS:
-            for block in event_blocks(variable):
-                rows, packed = pack(variable[block].values, hits)
-                hits += len(packed)
-                yield "trace_row", xr.Variable(TRACE_DIMS[:2], rows)
-                yield "trace", xr.Variable(("hit", "bin"), packed, variable.attrs)
-        elif variable.size and variable.dims[:1] in [(dim,) for dim in _GROWING]:
-            step = max(1, 32 * _CHUNK_BYTES * len(variable) // variable.nbytes)
-            for start in range(0, len(variable), step):
-                yield name, variable[start : start + step]
-        else:
-            yield name, variable
-
-
-def _create(group: zarr.Group, name: str, variable: xr.Variable) -> None:
-    values = variable.values
-    chunks = [max(size, 1) for size in values.shape]
-    if chunks:
-        rows = max(1, _CHUNK_BYTES // (values.itemsize * int(np.prod(chunks[1:]))))
-        chunks[0] = min(rows, 4096 if variable.dims[0] in _GROWING else chunks[0])
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", zarr.errors.UnstableSpecificationWarning)
-        group.create_array(
-            name,
-            shape=values.shape,
-            dtype=str if values.dtype.kind in "OUT" else values.dtype,
-            chunks=tuple(chunks),
-            compressors=[ZstdCodec(level=1), Crc32cCodec()],
-            dimension_names=[str(dim) for dim in variable.dims],
-            attributes=json.loads(to_json(variable.attrs)),
-        )
-    _array(group, name)[...] = values
-
-
-def _require_same_schema(first: xr.Dataset, part: xr.Dataset) -> None:
-    dimension = example_dimension(first)
-
-    def schema(dataset: xr.Dataset) -> dict[Hashable, Any]:
-        return {
-            name: (
-                [(dim, None if dim == dimension else size) for dim, size in v.sizes.items()],
-                "text" if v.dtype.kind in "OUT" else v.dtype,
-                None if dimension in v.dims else to_json(v.values),
-            )
-            for name, v in dataset.variables.items()
-        }
-
-    old, new = schema(first), schema(part)
-    if differing := sorted(str(name) for name in old | new if old.get(name) != new.get(name)):
-        raise ValueError(
-            f"parts of one dataset must agree in variables, types, shapes and coordinates, "
-            f"but these differ in {differing}"
-        )

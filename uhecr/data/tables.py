@@ -19,7 +19,8 @@ _SEPARATORS = ("\t", ";", "|", ",", None)  # None is any run of white space
 _HEADER_LINES = 1000
 _BRACKETS = re.compile(r"[(\[{]\s*(.*?)\s*[)\]}]")
 _UNITS = (
-    "deg degree degrees ° rad radian radians h hour hours hourangle ev gev tev pev eev kpc mpc gpc"
+    "deg degree degrees ° rad radian radians h hour hours hourangle ev gev tev pev eev kpc mpc gpc "
+    "cm m km ns us µs vem"
 )
 _GROUPED = r"[-+]?[1-9]\d{0,2}(?:,\d{3})+"
 
@@ -86,8 +87,9 @@ def read_columns(
     is_complete: Callable[[Any], bool],
     columns: Mapping[str, str] | None = None,
     names: Sequence[str] | None = None,
+    others: bool = False,
 ) -> dict[str, Column]:
-    """Return the columns that have a meaning, by quantity.
+    """Return the columns that have a meaning, by quantity, and if asked the ``others`` by name.
 
     ``aliases`` lists each quantity's spellings, and ``columns`` overrides them with exact names.
     The header is the line whose quantities satisfy ``is_complete``, unless ``names`` gives it.
@@ -119,7 +121,8 @@ def read_columns(
         )
     result: dict[str, Column] = {}
     for column in found:
-        if (key := quantity(column.name)) in result:
+        own = re.sub(r"[/.]", "_", column.name) if others and column.name else None
+        if (key := quantity(column.name) or (f"{own}_" if own in aliases else own)) in result:
             raise ValueError(
                 f"{path}: both {result[key].name!r} and {column.name!r} could be {key}; choose one "
                 f"with columns={{{key!r}: ...}}"

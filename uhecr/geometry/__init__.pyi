@@ -12,3 +12,5 @@ from .lattices import HexGrid as HexGrid
 from .lattices import SquareGrid as SquareGrid
 from .lattices import as_layout as as_layout
 from .layout import SensorLayout as SensorLayout
+from .survey import Lattice as Lattice
+from .survey import find_lattice as find_lattice

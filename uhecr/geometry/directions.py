@@ -7,12 +7,13 @@ import numpy as np
 from uhecr._arrays import Array, as_array, finite, require
 
 
-def to_vectors(longitude: Array, latitude: Array) -> np.ndarray:
+def to_vectors(longitude: Array, latitude: Array, dtype: type = float) -> np.ndarray:
     """Return unit vectors (..., 3); x points to longitude 0 and z to the north pole."""
-    longitude, latitude = finite("longitude", longitude), finite("latitude", latitude)
+    longitude, latitude = finite("longitude", longitude, dtype), finite("latitude", latitude, dtype)
     require("latitude", latitude, abs(latitude) <= 90, "within ±90°")
     phi, theta = np.broadcast_arrays(np.radians(longitude), np.radians(latitude))
-    return np.stack([np.cos(theta) * np.cos(phi), np.cos(theta) * np.sin(phi), np.sin(theta)], -1)
+    radius = np.cos(theta)
+    return np.stack([radius * np.cos(phi), radius * np.sin(phi), np.sin(theta)], axis=-1)
 
 
 def to_angles(vectors: Array) -> tuple[np.ndarray, np.ndarray]:

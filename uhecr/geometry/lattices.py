@@ -16,7 +16,7 @@ def _ring(q: np.ndarray, r: np.ndarray) -> np.ndarray:
 
 
 class HexGrid(SensorLayout):
-    r"""A hexagon of sensors on a triangular lattice whose rows run east–west.
+    r"""A hexagon of sensors on a triangular lattice, whose rows by default run east–west.
 
     Axial coordinates give :math:`x = s\,(q + r/2)` and :math:`y = s\,r\sqrt{3}/2`. Sensor 0 is
     the centre; the others follow ring by ring, anticlockwise from east. Symmetry ``g`` turns by
@@ -28,6 +28,8 @@ class HexGrid(SensorLayout):
         Rings around the central sensor; there are ``1 + 3 * rings * (rings + 1)`` sensors.
     spacing : float
         Distance :math:`s` between neighbours, in m.
+    orientation : float
+        Turns the whole grid anticlockwise, in degrees.
 
     Attributes
     ----------
@@ -43,9 +45,11 @@ class HexGrid(SensorLayout):
     (19, array([1, 6, 6, 6]))
     """
 
-    def __init__(self, rings: int = 4, spacing: float = 1500.0) -> None:
+    def __init__(self, rings: int = 4, spacing: float = 1500.0, orientation: float = 0.0) -> None:
         self.rings = count("rings", rings, minimum=0)
         self.spacing = float(positive("spacing", spacing))
+        self.orientation = float(finite("orientation", orientation))
+        self._turn = planar_symmetry(self.orientation)
         sites = [(0, 0)] + [
             ring * _STEPS[side] + step * _STEPS[(side + 2) % 6]
             for ring in range(1, rings + 1)
@@ -55,18 +59,22 @@ class HexGrid(SensorLayout):
         self.q, self.r = np.array(sites).T
         super().__init__(*self.position(self.q, self.r))
         self.ring = _ring(self.q, self.r)
-        self.matrices = np.array([planar_symmetry(60 * g, g >= 6) for g in range(12)])
+        self.matrices = np.array(
+            [planar_symmetry(60 * g + 2 * self.orientation * (g >= 6), g >= 6) for g in range(12)]
+        )
         self._lookup = np.full((2 * rings + 1, 2 * rings + 1), -1)
         self._lookup[self.q, self.r] = np.arange(len(self))
         self.neighbours = self.index(self.q[:, None] + _STEPS[:, 0], self.r[:, None] + _STEPS[:, 1])
 
     def __repr__(self) -> str:
-        return f"HexGrid(rings={self.rings}, spacing={self.spacing})"
+        return f"HexGrid({', '.join(f'{k}={v}' for k, v in self.configuration().items())})"
 
     def position(self, q: Array, r: Array) -> tuple[np.ndarray, np.ndarray]:
         """Return x and y in m of lattice sites, inside the grid or beyond it."""
         q, r = as_array(q), as_array(r)
-        return self.spacing * (q + r / 2), self.spacing * np.sqrt(3) / 2 * r
+        plain = np.broadcast_arrays(self.spacing * (q + r / 2), self.spacing * np.sqrt(3) / 2 * r)
+        x, y = np.tensordot(self._turn, plain, 1)
+        return x, y
 
     def index(self, q: Array, r: Array) -> np.ndarray:
         """Return the sensor at each lattice site, and -1 for sites beyond the grid."""
@@ -93,8 +101,8 @@ class HexGrid(SensorLayout):
         (array([ 1, -1]), array([0, 1]))
         """
         x, y = np.broadcast_arrays(finite("x", x), finite("y", y))
-        r = y / (self.spacing * np.sqrt(3) / 2)
-        q = x / self.spacing - r / 2
+        along, across = np.tensordot(self._turn.T, [x, y], 1) / self.spacing
+        q, r = along - across / np.sqrt(3), 2 * across / np.sqrt(3)
         cube = np.stack([q, r, -q - r])
         site = np.rint(cube)
         # The three cube coordinates sum to zero, so the one that moved most follows the others.
@@ -113,11 +121,14 @@ class HexGrid(SensorLayout):
 
     def configuration(self) -> dict[str, Any]:
         """Return the constructor's arguments as plain values."""
-        return {"rings": self.rings, "spacing": self.spacing}
+        turned = {"orientation": self.orientation} if self.orientation else {}
+        return {"rings": self.rings, "spacing": self.spacing, **turned}
 
 
 class SquareGrid(SensorLayout):
     """A square of ``side`` × ``side`` sensors, row by row from the top, like image patches.
+
+    ``orientation`` turns it anticlockwise, in degrees.
 
     Examples
     --------
@@ -125,10 +136,10 @@ class SquareGrid(SensorLayout):
     array([2, 1, 2, 1, 0, 1, 2, 1, 2])
     """
 
-    def __init__(self, side: int, spacing: float = 1.0) -> None:
+    def __init__(self, side: int, spacing: float = 1.0, orientation: float = 0.0) -> None:
         steps = (np.arange(count("side", side)) - (side - 1) / 2) * positive("spacing", spacing)
         x, y = np.meshgrid(steps, steps[::-1])
-        super().__init__(x.ravel(), y.ravel())
+        super().__init__(*planar_symmetry(orientation) @ [x.ravel(), y.ravel()])
 
 
 def as_layout(sensors: Any) -> SensorLayout:
@@ -151,6 +162,9 @@ def as_layout(sensors: Any) -> SensorLayout:
         )
     layout = SensorLayout(*as_array(sensors).T)
     rings = round((np.sqrt(12 * len(layout) - 3) - 3) / 6)
-    grid = HexGrid(rings, layout.x[1] if len(layout) > 1 and layout.x[1] > 0 else 1.0)
-    same = len(grid) == len(layout) and np.allclose(grid.positions, layout.positions)
+    first = (layout.positions[1] @ [1, 1j] if len(layout) > 1 else 0) or 1.0
+    grid = HexGrid(rings, round(abs(first), 6), round(np.degrees(np.angle(first)), 6))
+    same = len(grid) == len(layout) and np.allclose(
+        grid.positions, layout.positions, atol=1e-6 * grid.spacing
+    )
     return grid if same else layout

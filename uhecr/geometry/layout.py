@@ -54,7 +54,10 @@ class SensorLayout:
         return len(self.x)
 
     def __repr__(self) -> str:
-        return f"SensorLayout({len(self)} sensors, {len(self.matrices)} symmetries)"
+        return (
+            f"SensorLayout({len(self)} sensors {self.spacing:.4g} m apart, "
+            f"{len(self.matrices)} symmetries)"
+        )
 
     @cached_property
     def spacing(self) -> float:
@@ -118,6 +121,11 @@ class SensorLayout:
         first, label = np.unique(self.permutations.min(axis=0), return_inverse=True)
         outwards = np.argsort(np.round(self.radius[first] / self.spacing, 6), kind="stable")
         return np.argsort(outwards)[label]
+
+    @property
+    def has_orbits(self) -> bool:
+        """Whether there is a symmetry, and more than one orbit, so that orbits can be compared."""
+        return bool(0 < self.orbit.max() < len(self) - 1)
 
     def coordinates(self) -> dict[str, Any]:
         """Return the xarray coordinates of a ``sensor`` dimension on this layout."""

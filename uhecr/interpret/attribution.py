@@ -1,7 +1,7 @@
 """Which inputs an output, or a head's attention, depends on."""
 
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,12 +11,20 @@ import xarray as xr
 from torch import Tensor
 
 from uhecr._arrays import Array, as_array, count, positive, ratio
+from uhecr._parallel import Cluster, on_cluster
 from uhecr.data.feeding import evaluating
 from uhecr.data.schema import example_dimension
 from uhecr.interpret import problems
 from uhecr.interpret.capture.recorder import Recorder
 from uhecr.interpret.capture.weights import AttentionWeights
-from uhecr.interpret.inputs import Part, dataset_in, first_tensor, token_dimension
+from uhecr.interpret.inputs import (
+    Part,
+    best_device,
+    dataset_in,
+    first_tensor,
+    token_count,
+    token_dimension,
+)
 from uhecr.interpret.integration import Path, integrate
 from uhecr.interpret.received import column_sums, normalised
 from uhecr.stats.resampling import bootstrap
@@ -92,6 +100,7 @@ def attributions(
     max_steps: int = 3072,
     batch_size: int | None = None,
     seed: int = 0,
+    cluster: Cluster = None,
 ) -> xr.Dataset:
     """Attribute an output to the inputs by integrated gradients (arXiv:1703.01365).
 
@@ -120,6 +129,8 @@ def attributions(
     tolerance : float
         Steps are doubled, up to ``max_steps``, until each example's attributions sum to its change
         of output within this share. Changes under a tenth of the batch's mean count as that tenth.
+    cluster : str, optional
+        The address of a Dask scheduler, over whose workers a dataset's batches are spread.
 
     Returns
     -------
@@ -164,12 +175,21 @@ def attributions(
         )
         described = "background particles"
 
-    blocks, done = [], 0
-    with evaluating(model), torch.inference_mode(False):
+    size = None if dataset is None else token_count(dataset)
+
+    def numbered() -> Iterator[tuple[problems.Problem, int]]:
+        first = 0
         for problem in batches:
-            blocks.append(_attribute(model, problem, output, done, dataset, limits))
-            done += problem.examples
-    result = _assemble(blocks, problem, dataset, seed).assign_attrs(baseline=described)
+            yield problem, first
+            first += problem.examples
+
+    def attribute(task: tuple[problems.Problem, int]) -> dict[str, Any]:
+        with evaluating(model), torch.inference_mode(False):
+            return _attribute(model, task[0], output, task[1], size, limits)
+
+    with best_device(model, (inputs,), cluster), torch.inference_mode(False):
+        blocks = list(on_cluster(attribute, numbered(), cluster))
+    result = _assemble(blocks, dataset, seed).assign_attrs(baseline=described)
     if (missed := result["convergence_error"] > tolerance).any():
         warnings.warn(
             f"{int(missed.sum())} of {missed.size} attributions miss their sum by up to "
@@ -185,7 +205,7 @@ def _attribute(
     problem: problems.Problem,
     output: Output,
     first: int,
-    dataset: xr.Dataset | None,
+    size: int | None,
     limits: tuple[float, int],
 ) -> dict[str, Any]:
     def function(changed: dict[str, Tensor]) -> Tensor:
@@ -210,14 +230,15 @@ def _attribute(
     for k, feature in enumerate(problem.features):
         mean = torch.stack([run.attributions[k] for run in runs]).mean(dim=0)
         mean = mean.sum(dim=-1) if feature.columns is not None or feature.path == "sphere" else mean
-        is_trace = dataset is not None and feature.name == "trace"
+        is_trace = size is not None and feature.name == "trace"
         magnitudes.append(per_example((mean.sum(dim=-1) if is_trace else mean).abs()))
         contributions.append(per_example(mean))
         values[feature.name] = as_array(
-            mean if dataset is None else problems.spread(mean, problem, dataset), np.float32
+            mean if size is None else problems.spread(mean, problem, size), np.float32
         )
     return {
         "values": values,
+        "layout": (problem.features, problem.owner is not None),
         "magnitude": as_array(torch.stack(magnitudes, dim=-1)),
         "contribution": as_array(torch.stack(contributions, dim=-1)),
         "change": as_array(torch.stack([run.change for run in runs]).mean(dim=0)),
@@ -225,14 +246,13 @@ def _attribute(
     }
 
 
-def _assemble(
-    blocks: list[dict[str, Any]], problem: problems.Problem, dataset: xr.Dataset | None, seed: int
-) -> xr.Dataset:
+def _assemble(blocks: list[dict[str, Any]], dataset: xr.Dataset | None, seed: int) -> xr.Dataset:
     example = "sample" if dataset is None else example_dimension(dataset)
+    features, is_graph = blocks[0]["layout"]
     joined = {
         key: np.concatenate([block[key] for block in blocks])
         for key in blocks[0]
-        if key != "values"
+        if key not in ("values", "layout")
     }
     magnitude = joined.pop("magnitude")
     importance = bootstrap(lambda rows: ratio(rows.sum(axis=0), rows.sum()), magnitude, seed=seed)
@@ -240,17 +260,17 @@ def _assemble(
         importance = importance._replace(low=importance.low * np.nan, high=importance.high * np.nan)
     variables = importance.variables("importance", "feature")
     variables |= {key: ((example, "feature")[: value.ndim], value) for key, value in joined.items()}
-    names = [feature.name for feature in problem.features]
+    names = [feature.name for feature in features]
     if taken := set(names) & {*variables, "feature", "total"}:
         raise ValueError(
             f"the result needs the names {sorted(taken)} itself; rename those features"
         )
-    for feature in problem.features:
+    for feature in features:
         values = np.concatenate([block["values"][feature.name] for block in blocks])
         if dataset is not None:
             dims = [example, token_dimension(dataset), "bin"]
         else:
-            dims = ["node" if problem.owner is not None else example]
+            dims = ["node" if is_graph else example]
             dims += [f"{feature.input}_axis_{k}" for k in range(1, values.ndim)]
         variables[feature.name] = (
             dims[: values.ndim],

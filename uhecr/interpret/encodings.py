@@ -92,7 +92,7 @@ def orbit_test(
     """
     values, layout = encodings_on_layout(encodings, sensors)
     orbits = np.arange(layout.orbit.max() + 1)
-    if not 1 < len(orbits) < len(layout):
+    if not layout.has_orbits:
         raise ValueError(f"the test needs two orbits, and a symmetry; {layout} lacks one of them")
     cosine = np.nan_to_num(_cosines(values))
     np.fill_diagonal(cosine, 0)

@@ -1,6 +1,7 @@
 """A model's input, be it a dataset or the model's own arguments, as a sequence of calls."""
 
 from collections.abc import Iterable, Iterator
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any, NamedTuple
 
 import torch
@@ -9,7 +10,7 @@ from torch import Tensor
 
 from uhecr._arrays import count
 from uhecr._progress import track
-from uhecr.data.feeding import batches
+from uhecr.data.feeding import accelerated, batches
 from uhecr.data.schema import example_dimension
 from uhecr.data.skies import as_skies
 from uhecr.interpret.capture.weights import AttentionWeights, EdgeWeights
@@ -70,11 +71,16 @@ class Part(NamedTuple):
         return placed.index_put((sample, place), tokens).transpose(1, 2)
 
 
-def dataset_part(model: Any, batch: Any, dataset: xr.Dataset) -> Part:
-    """Return the call of a model on one batch of a dataset."""
+def token_count(dataset: xr.Dataset) -> int:
+    """Return how many sensors or particles an example of a dataset can have."""
+    return dataset.sizes[token_dimension(dataset)]
+
+
+def dataset_part(model: Any, batch: Any, size: int) -> Part:
+    """Return the call of a model on one batch of a dataset with ``size`` sensors or particles."""
     places = batch.get("index") if isinstance(batch, dict) else None
     places = model.tokens(batch) if hasattr(model, "tokens") else places
-    return Part((batch,), {}, places, dataset.sizes[token_dimension(dataset)])
+    return Part((batch,), {}, places, size)
 
 
 def parts(
@@ -83,7 +89,7 @@ def parts(
     """Yield the calls. A dataset is always split, and tensors are if ``batch_size`` is given."""
     if (dataset := dataset_in(args)) is not None:
         for batch in batches(model, dataset, batch_size):
-            yield dataset_part(model, batch, dataset)._replace(kwargs=kwargs)
+            yield dataset_part(model, batch, token_count(dataset))._replace(kwargs=kwargs)
         return
     if batch_size is None:
         yield Part(args, kwargs)
@@ -101,6 +107,13 @@ def parts(
         yield Part(
             tuple(cut(v, start) for v in args), {k: cut(v, start) for k, v in kwargs.items()}
         )
+
+
+def best_device(
+    model: Any, args: tuple[Any, ...], cluster: Any = None
+) -> AbstractContextManager[Any]:
+    """Return the context in which a model runs on a GPU, unless its inputs are the caller's own."""
+    return accelerated(model) if dataset_in(args) is not None and cluster is None else nullcontext()
 
 
 def first_tensor(output: Any) -> Tensor:

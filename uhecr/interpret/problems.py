@@ -10,7 +10,7 @@ import xarray as xr
 from torch import Tensor
 
 from uhecr.data.feeding import batches
-from uhecr.interpret.inputs import Part, dataset_part, token_dimension
+from uhecr.interpret.inputs import Part, dataset_part, token_count
 from uhecr.interpret.integration import Feature, Path
 
 Tensors = dict[str, Tensor]
@@ -54,8 +54,9 @@ def shower_problems(model: Any, showers: xr.Dataset, batch_size: int | None) -> 
         Feature(n, "x", [k], "log" if n == "signal" else "linear")
         for k, n in enumerate(NODE_FEATURES)
     ]
-    features.append(Feature("trace", "trace", path="log"))
-    sample = next(batches(model, showers, 1024))
+    sample, size = next(batches(model, showers, 1024)), token_count(showers)
+    if sample.trace.shape[1]:
+        features.append(Feature("trace", "trace", path="log"))
     weakest = sample.x[:, 0].argsort()[: max(1, int(_QUIET_SHARE * len(sample.x)))]
     quiet = {
         "x": sample.x[weakest].mean(dim=0) * sample.x.new_tensor([1, 0, 0]),
@@ -67,7 +68,7 @@ def shower_problems(model: Any, showers: xr.Dataset, batch_size: int | None) -> 
             inputs,
             [{key: quiet[key].expand_as(value) for key, value in inputs.items()}],
             features,
-            lambda changed, batch=batch: dataset_part(model, _with(batch, changed), showers),  # type: ignore[misc]
+            lambda changed, batch=batch: dataset_part(model, _with(batch, changed), size),  # type: ignore[misc]
             batch.num_graphs,
             batch.batch,
             batch.sensor,
@@ -83,7 +84,7 @@ def sky_problems(
     rng: np.random.Generator,
 ) -> Iterator[Problem]:
     """In a baseline, each ``moving`` particle is a random background particle of its sky."""
-    done = 0
+    done, size = 0, token_count(skies)
     for batch in batches(model, skies, batch_size or 1):
         inputs = {name: batch[name] for name in _SKY_PATHS if name in batch}
         index = batch["index"].cpu().numpy()
@@ -102,7 +103,7 @@ def sky_problems(
             inputs,
             baselines,
             [Feature(name, name, path=_SKY_PATHS[name]) for name in inputs],
-            lambda changed, batch=batch: dataset_part(model, _with(batch, changed), skies),  # type: ignore[misc]
+            lambda changed, batch=batch: dataset_part(model, _with(batch, changed), size),  # type: ignore[misc]
             len(index),
             places=batch["index"],
         )
@@ -220,7 +221,7 @@ def plain_problem(
     return Problem(inputs, starts, _features(inputs, names, paths), call, examples, owner)
 
 
-def spread(values: Tensor, problem: Problem, dataset: xr.Dataset) -> Tensor:
+def spread(values: Tensor, problem: Problem, size: int) -> Tensor:
     """Put attributions on a dataset's sensors or particles, with NaN where there is no token."""
     assert problem.places is not None
     if problem.owner is not None:
@@ -228,5 +229,5 @@ def spread(values: Tensor, problem: Problem, dataset: xr.Dataset) -> Tensor:
     else:
         example, token = (problem.places >= 0).nonzero().T
         place, values = problem.places[example, token], values[example, token]
-    shape = problem.examples, dataset.sizes[token_dimension(dataset)], *values.shape[1:]
+    shape = problem.examples, size, *values.shape[1:]
     return values.new_full(shape, torch.nan).index_put((example, place), values)

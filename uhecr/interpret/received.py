@@ -9,16 +9,18 @@ import xarray as xr
 from torch import Tensor
 
 from uhecr._arrays import Array, as_array, ratio
+from uhecr._parallel import Cluster, on_cluster
 from uhecr.data.schema import example_dimension
 from uhecr.interpret.capture.recorder import Recorder
 from uhecr.interpret.capture.weights import AttentionWeights
-from uhecr.interpret.inputs import Part, dataset_in, parts, token_dimension
+from uhecr.interpret.inputs import Part, best_device, dataset_in, parts, token_dimension
 from uhecr.stats.resampling import mean_interval
 
 DIMS = ("layer", "sample", "head", "token")
 MAX_MATRIX_BYTES = 2**31
 """Most that :func:`attention_matrices` will hold."""
 
+_CALLS_IN_A_TASK = 8
 Layers = Sequence[str] | str | None
 
 
@@ -42,29 +44,32 @@ def _capture(
     layers: Layers,
     batch_size: int | None,
     self_attention: bool | None = None,
+    cluster: Cluster = None,
 ) -> tuple[np.ndarray, dict[str, bool]]:
     """Return the reductions (layer, sample, ...), and whether each layer is approximate."""
-    table, approximate = None, {}
-    for part in parts(model, args, kwargs, batch_size):
-        found: dict[str, np.ndarray] = {}
 
-        def receive(
-            label: str, weights: AttentionWeights, part: Part = part, found: Any = found
-        ) -> None:
-            found[label] = as_array(reduce(part, weights), None)
-            approximate[label] = weights.approximate
+    def capture(part: Part) -> dict[str, tuple[np.ndarray, bool]]:
+        found = {}
 
-        known = list(approximate)
+        def receive(label: str, weights: AttentionWeights) -> None:
+            found[label] = as_array(reduce(part, weights), None), weights.approximate
+
         with torch.no_grad():
             Recorder(model, receive, layers, self_attention).run(*part.args, **part.kwargs)
-        if known and (uneven := sorted(set(known) ^ set(found))):
-            raise ValueError(
-                f"the layers {uneven} run for some batches only; leave them out with layers="
-            )
-        shape = np.max([values.shape for values in found.values()], axis=0)
-        table = _extended(
-            table, np.stack([_padded(found[label], shape) for label in approximate], axis=1)
-        )
+        return found
+
+    table, approximate = None, {}  # type: ignore[var-annotated]
+    with best_device(model, args, cluster):
+        calls = parts(model, args, kwargs, batch_size)
+        for found in on_cluster(capture, calls, cluster, _CALLS_IN_A_TASK):
+            approximate = approximate or {label: flag for label, (_, flag) in found.items()}
+            if uneven := sorted(set(approximate) ^ set(found)):
+                raise ValueError(
+                    f"the layers {uneven} run for some batches only; leave them out with layers="
+                )
+            shape = np.max([values.shape for values, _ in found.values()], axis=0)
+            block = np.stack([_padded(found[label][0], shape) for label in approximate], axis=1)
+            table = _extended(table, block)
     assert table is not None
     return table.swapaxes(0, 1), approximate
 
@@ -116,6 +121,7 @@ def attention(
     batch_size: int | None = None,
     value_weighted: bool = False,
     self_attention: bool | None = None,
+    cluster: Cluster = None,
     **kwargs: Any,
 ) -> xr.DataArray:
     r"""Return the paper's relative attention: column sums, normalised to 1 over the real tokens.
@@ -137,6 +143,8 @@ def attention(
     self_attention : bool, optional
         Whether padded keys are also padded queries, in layers with as many of both. By default
         they are if queries and keys were projected from the same tensor.
+    cluster : str, optional
+        The address of a Dask scheduler, over whose workers the batches are spread.
 
     Returns
     -------
@@ -158,8 +166,11 @@ def attention(
         sums = column_sums(weights)
         return normalised(part, sums * weights.value_norms() if value_weighted else sums, weights)
 
-    values, approximate = _capture(model, args, kwargs, reduce, layers, batch_size, self_attention)
-    negative = ratio((values < 0).sum(axis=(1, 3)), np.isfinite(values).sum(axis=(1, 3)))
+    values, approximate = _capture(
+        model, args, kwargs, reduce, layers, batch_size, self_attention, cluster
+    )
+    counts = [[(v < 0).sum(axis=-1), np.isfinite(v).sum(axis=-1)] for v in values.swapaxes(0, 1)]
+    negative = ratio(*np.sum(counts, axis=0))
     return _labelled(values, DIMS, args).assign_coords(
         layer=list(approximate),
         approximate=("layer", list(approximate.values())),

@@ -2,6 +2,12 @@ from .classical import ClassicalReconstruction as ClassicalReconstruction
 from .classical import reconstruct as reconstruct
 from .equivariant import EquivariantNet as EquivariantNet
 from .hexconv import HexConvNet as HexConvNet
+from .registry import ARCHITECTURES as ARCHITECTURES
+from .registry import build as build
+from .registry import describe as describe
+from .registry import fingerprint as fingerprint
+from .shipped import PRETRAINED as PRETRAINED
+from .shipped import pretrained as pretrained
 from .shower import ShowerModel as ShowerModel
 from .sky import SkyNetwork as SkyNetwork
 from .storage import load as load

@@ -1,14 +1,15 @@
 """The classical reconstruction, as the floor for the networks."""
 
+from collections.abc import Sequence
 from itertools import combinations_with_replacement
 
 import numpy as np
 import xarray as xr
 
 from uhecr.data.packed import event_blocks
-from uhecr.data.schema import Status, described, require_variables
+from uhecr.data.schema import TARGETS, Status, default_targets, described, require_variables
 from uhecr.data.showers import sensor_positions
-from uhecr.models.shower import LOGARITHMIC, TARGETS, gaussian_predictions
+from uhecr.models.shower import LOGARITHMIC, gaussian_predictions
 from uhecr.physics import reconstruction
 
 
@@ -17,7 +18,8 @@ def reconstruct(showers: xr.Dataset) -> xr.Dataset:
 
     See :func:`uhecr.physics.fit_shower`. What the sensors cannot fix is NaN.
     """
-    blocks = [_reconstruct(showers.isel(event=block)) for block in event_blocks(showers["trace"])]
+    cuts = event_blocks(showers.get("trace", showers["signal"]))
+    blocks = [_reconstruct(showers.isel(event=block)) for block in cuts]
     units = {"rise_time": {"long_name": "Rise time at 1000 m", "units": "ns"}}
     variables = {
         name: ("event", np.concatenate([b[name] for b in blocks]), units.get(name, described(name)))
@@ -34,7 +36,8 @@ def _reconstruct(showers: xr.Dataset) -> dict[str, np.ndarray]:
     axis = reconstruction.shower_axis(fit.zenith, fit.azimuth)
     distance = reconstruction.axis_coordinates(position - fit.core[:, None], axis)[1]
     rise = np.full(signal.shape, np.nan)
-    rise[triggered] = reconstruction.rise_time(showers["trace"].values[triggered])
+    if "trace" in showers:
+        rise[triggered] = reconstruction.rise_time(showers["trace"].values[triggered])
     return {
         "zenith": fit.zenith,
         "azimuth": fit.azimuth,
@@ -55,10 +58,12 @@ class ClassicalReconstruction:
         Simulated showers on which the polynomials are calibrated by least squares. Their
         residuals give one uncertainty for each target. An event that cannot be fitted is given
         the mean and the spread of these showers.
+    targets : sequence of str, optional
+        Other per-event variables to predict.
     """
 
-    def __init__(self, showers: xr.Dataset) -> None:
-        self.targets = [name for name in TARGETS if name in showers]
+    def __init__(self, showers: xr.Dataset, targets: Sequence[str] | None = None) -> None:
+        self.targets = list(targets or default_targets(showers))
         require_variables(showers, self.targets or TARGETS, "the calibration")
         columns = [np.log(showers[n]) if n in LOGARITHMIC else showers[n] for n in self.targets]
         truth, observables = np.stack(columns, axis=-1), self._observables(showers)
@@ -75,7 +80,8 @@ class ClassicalReconstruction:
     def _observables(showers: xr.Dataset) -> np.ndarray:
         fit = reconstruct(showers)
         secant = 1 / np.cos(np.radians(fit["zenith"]))
-        return np.stack([secant, np.log(fit["s1000"] / 300), np.log(fit["rise_time"] / 300)], -1)
+        rise = np.log(fit["rise_time"] / 300) if "trace" in showers else 0 * secant
+        return np.stack([secant, np.log(fit["s1000"] / 300), rise], axis=-1)
 
     def _design(self, observables: np.ndarray) -> np.ndarray:
         terms = np.column_stack([np.ones(len(observables)), observables.clip(*self._limits)])

@@ -7,7 +7,6 @@ from torch import Tensor, nn
 from torch_geometric.data import Data
 
 from uhecr.models.shower import ShowerModel
-from uhecr.nn.encoders import scaled_readings
 from uhecr.nn.messages import EquivariantMessages
 
 
@@ -39,12 +38,13 @@ class EquivariantNet(ShowerModel):
 
     def mix(self, latent: Tensor, graphs: Data) -> Tensor:
         """Pass messages that depend on each edge's length, time step and signal ratio."""
-        source, target = graphs.edge_index
+        (source, target), latent = graphs.edge_index, latent.to(graphs.x.dtype)
         offset = ((graphs.pos[target] - graphs.pos[source]) / self.grid.spacing).to(latent.dtype)
-        reading = scaled_readings(graphs.x)
+        reading = self.encoder.scaled(graphs.x)
         change = reading.index_select(0, target) - reading.index_select(0, source)
         edge = torch.cat([offset.norm(dim=-1, keepdim=True), change], dim=-1)
         vectors = self.upward(latent)[..., None] * latent.new_tensor([0, 0, 1])
-        for messages in self.rounds:
-            latent, vectors = messages(latent, vectors, graphs.edge_index, offset, edge)
+        with torch.autocast(latent.device.type, enabled=False):  # e3nn takes no mixed types
+            for messages in self.rounds:
+                latent, vectors = messages(latent, vectors, graphs.edge_index, offset, edge)
         return latent

@@ -10,15 +10,14 @@ from torch import Tensor, nn
 from torch_geometric.data import Data
 from torch_geometric.nn import global_add_pool
 
-from uhecr._arrays import as_array, require
+from uhecr._arrays import as_array, count, require
 from uhecr.data.feeding import model_outputs
 from uhecr.data.graphs import ShowerGraphs
-from uhecr.data.schema import described, require_variables
+from uhecr.data.schema import TARGETS, default_targets, described, require_variables
 from uhecr.geometry.lattices import as_layout
 from uhecr.models.trained_range import TrainedRange
 from uhecr.nn.encoders import TraceEncoder
 
-TARGETS = ("xmax", "muon_number", "energy")
 LOGARITHMIC = ("muon_number", "energy")
 
 
@@ -52,12 +51,12 @@ class ShowerModel(nn.Module):
 
     Parameters
     ----------
-    grid : SensorLayout
-        Data on other positions are refused.
+    grid : SensorLayout or Dataset
+        Data on other positions are refused. Showers also give the defaults of the next two.
     targets : sequence of str
-        Per-event variables to predict.
+        Per-event variables to predict; by default Xmax, muon number and energy.
     bins : int
-        Length of the traces.
+        Length of the traces, 120 by default. With zero, traces are not used.
     width : int
         Latent values of a sensor.
     """
@@ -66,17 +65,20 @@ class ShowerModel(nn.Module):
     scale: Tensor
 
     def __init__(
-        self, grid: Any, targets: Sequence[str] = TARGETS, bins: int = 120, width: int = 130
+        self,
+        grid: Any,
+        targets: Sequence[str] | None = None,
+        bins: int | None = None,
+        width: int = 130,
     ) -> None:
         super().__init__()
+        given = isinstance(grid, xr.Dataset)
+        targets = (default_targets(grid) if given else TARGETS) if targets is None else targets
+        bins = (grid.sizes.get("bin", 0) if given else 120) if bins is None else bins
         if isinstance(targets, str) or not targets:
-            raise ValueError(f"targets must be a list of variable names, got {targets!r}")
-        self.grid, self.targets, self.bins, self.width = (
-            as_layout(grid),
-            tuple(targets),
-            bins,
-            width,
-        )
+            raise ValueError(f"targets must list per-event variables to predict, got {targets!r}")
+        self.grid, self.targets = as_layout(grid), tuple(targets)
+        self.bins, self.width = count("bins", bins, minimum=0), count("width", width)
         self.settings: dict[str, Any] = {}
         self.encoder = TraceEncoder(bins, width)
         self.head = nn.Sequential(
@@ -99,8 +101,9 @@ class ShowerModel(nn.Module):
         """Return mean and log width (event, target), in units of the targets' spread."""
         latent = self.mix(self.encoder(graphs.x, graphs.trace), graphs)
         # A sum keeps the multiplicity, and is zero for an event without sensors.
-        pooled = global_add_pool(latent, *graph_membership(graphs)) / 16
-        mean, log_width = self.head(pooled).chunk(2, dim=-1)
+        pooled = global_add_pool(latent.to(graphs.x.dtype), *graph_membership(graphs)) / 16
+        with torch.autocast(pooled.device.type, enabled=False):
+            mean, log_width = self.head(pooled).chunk(2, dim=-1)
         return mean, 5 * torch.tanh(log_width / 5)
 
     def forward(self, graphs: Data) -> Tensor:
@@ -120,22 +123,25 @@ class ShowerModel(nn.Module):
             raise ValueError(
                 f"the showers lie on {layout}, but the model was built for {self.grid}"
             )
-        if dataset.sizes.get("bin", self.bins) != self.bins:
+        if self.bins not in (0, found := dataset.sizes.get("bin", 0)):
             raise ValueError(
-                f"the traces have {dataset.sizes['bin']} bins, but the model takes {self.bins}"
+                f"the traces have {found} bins, but the model takes {self.bins}; build it from "
+                "the showers, or with bins="
             )
-        return ShowerGraphs(dataset, self.targets)
+        unused = [] if self.bins else ["trace"]
+        return ShowerGraphs(dataset.drop_vars(unused, errors="ignore"), self.targets)
 
     def prepare(self, dataset: xr.Dataset) -> None:
-        """Fix the targets' scales at the first training, and widen the trained range at each."""
+        """Fix the scales at the first training, and widen the trained range at each."""
         require_variables(dataset, self.targets, "training")
-        self.examples(dataset.isel(event=[0]))
+        sample = self.examples(dataset.isel(event=slice(1024)))[:]
         for name in self.targets:
             values = dataset[name].values
             require(f"the target {name}", values, np.isfinite(values), "known for every event")
             if name in LOGARITHMIC:
                 require(f"the target {name}", values, values > 0, "positive")
         if self.trained_range.is_empty:
+            self.encoder.adapt(sample.x, sample.trace)
             columns = np.stack(
                 [dataset[name].values for name in self.targets], axis=-1, dtype=float
             )

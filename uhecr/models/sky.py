@@ -1,21 +1,22 @@
 """The network of arXiv:2505.21042, section 3: a Nyströmformer that conditions a flow."""
 
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 import torch
 import xarray as xr
 from scipy.stats import norm, qmc
-from torch import Tensor, nn
+from torch import Tensor, distributed, nn
+from torch.nn import functional
 
 from uhecr._arrays import Array, as_array, count
-from uhecr.data.feeding import batches, evaluating, to_model
+from uhecr.data.feeding import accelerated, batches, evaluating, to_model
 from uhecr.data.particles import ParticleSets
 from uhecr.data.skies import as_skies, posterior_dataset
 from uhecr.nn.flows import PosteriorFlow
-from uhecr.nn.summaries import AttentionSummary, BinnedSummary, MeanSummary, ParticleEmbedding
-from uhecr.simulate.skies import SkyScenario
+from uhecr.nn.summaries import AttentionSummary, BinnedSummary, MeanSummary, Residual
+from uhecr.nn.waves import ParticleEmbedding
+from uhecr.simulate.skies import family_of
 
 Batch = dict[str, Tensor]
 _DIRECTIONS = {
@@ -23,26 +24,28 @@ _DIRECTIONS = {
     "local": ["local_direction"],
     "both": ["direction", "local_direction"],
 }
-_CONTEXT = 128
+_CONTEXT, _HEAD_BLOCKS = 128, 3
 _DRAWS = 512
 _REFERENCE_SKY = 2**41  # its place in the sequence, beyond test and training skies
-_SKIES_IN_CACHE = 2
+_MEAN_WIDTH = 3  # times the tokens' width, which gives that baseline the attention's cost
 
 
 class SkyNetwork(nn.Module):
     """The posterior of a scenario's coefficients, and of its signal fraction if that is drawn.
 
     The network sees measured quantities only, and never which particles are signal. Particles are
-    sorted by direction and energy, so a sky's result depends on neither their order, nor padding,
+    sorted by longitude, so a sky's result depends on neither their order, nor padding,
     nor other skies. The Nyströmformer with eight heads and the flow are the paper's; all sizes and
     details are our choice.
 
     Parameters
     ----------
-    scenario : SkyScenario
+    scenario : SkyScenario or Dataset
+        Or skies from any simulator, with their true ``coefficients``.
     depth : int
         Attention layers.
     width, heads, landmarks : int
+        On a CPU one layer trains fastest at a width that is a multiple of 64.
     directions : str
         ``"sky"`` for Galactic directions, ``"local"`` for zenith and azimuth, or ``"both"``. Local
         angles fix only the declination, and need a scenario ``with_local_angles``.
@@ -59,15 +62,15 @@ class SkyNetwork(nn.Module):
         self,
         scenario: Any,
         depth: int = 1,
-        width: int = 48,
+        width: int = 128,
         heads: int = 8,
-        landmarks: int = 4,
+        landmarks: int = 2,
         directions: str = "sky",
         summary: str = "attention",
-        noise: float = 0.02,
+        noise: float = 0.015,
     ) -> None:
         super().__init__()
-        self.scenario = SkyScenario(**scenario) if isinstance(scenario, dict) else scenario
+        self.scenario = family_of(scenario)
         sizes = {"depth": depth, "width": width, "heads": heads, "landmarks": landmarks}
         self.settings: dict[str, Any] = {name: count(name, size) for name, size in sizes.items()}
         self.settings |= {"directions": directions, "summary": summary, "noise": noise}
@@ -80,26 +83,25 @@ class SkyNetwork(nn.Module):
             )
         self.inputs = [*_DIRECTIONS[directions], "energy", *["xmax"] * self.scenario.with_xmax]
         vectors, scalars = len(_DIRECTIONS[directions]), 1 + self.scenario.with_xmax
-        embedding = ParticleEmbedding(vectors, scalars, width)
         self.summary: Any
         if summary == "attention":
-            self.summary = AttentionSummary(embedding, width, depth, heads, landmarks, noise)
+            embedding = ParticleEmbedding(vectors, scalars, width)
+            self.summary = AttentionSummary(embedding, depth, heads, landmarks, noise)
         elif summary == "mean":
-            self.summary = MeanSummary(embedding, width)
+            self.summary = MeanSummary(ParticleEmbedding(vectors, scalars, _MEAN_WIDTH * width))
         elif summary == "binned":
             self.summary = BinnedSummary(3 * vectors + scalars)
         else:
             raise ValueError(f"summary must be 'attention', 'mean' or 'binned', got {summary!r}")
         self.head = nn.Sequential(
             nn.Linear(self.summary.size, _CONTEXT),
-            nn.SiLU(),
-            nn.Linear(_CONTEXT, _CONTEXT),
-            nn.SiLU(),
+            *(Residual(_CONTEXT) for _ in range(_HEAD_BLOCKS)),
         )
         self.flow = PosteriorFlow(self.scenario.n_parameters, _CONTEXT)
         self.targets = (
             self.scenario.coefficient_names + ["signal_fraction"] * self.scenario.draws_fraction
         )
+        self._reference: Batch | None = None
         self.register_buffer("centre", torch.zeros(self.summary.size))
         self.register_buffer("variance", torch.zeros(self.summary.size))
 
@@ -128,16 +130,16 @@ class SkyNetwork(nn.Module):
         columns.append((batch["energy"][..., None] / self.scenario.threshold).log() / 0.3 - 1)
         if "xmax" in self.inputs:
             columns.append((batch["xmax"][..., None] - 775) / 45)
-        particles, mask = torch.cat(columns, dim=-1), batch["mask"]
-        if not self.training or particles.is_cuda:
-            return self.summary(particles, mask)
-        pieces = particles.split(_SKIES_IN_CACHE), mask.split(_SKIES_IN_CACHE)
-        return torch.cat(list(map(self.summary, *pieces)))
+        return self.summary(torch.cat(columns, dim=-1), batch["mask"])
 
-    @cached_property
-    def _reference(self) -> Batch:
-        zeros = np.zeros_like(self.scenario.prior_width)
-        return self.examples(self.scenario.sample(1, start=_REFERENCE_SKY, coefficients=zeros))[0]
+    def prepare(self, source: Any) -> None:
+        """Keep the measured inputs of one training sky, as the reference of :meth:`context`."""
+        if isinstance(source, xr.Dataset):
+            self.scenario.require_match(sky := source.isel(sky=[0]))
+        else:
+            zeros = np.zeros_like(source.prior_width)
+            sky = source.sample(1, start=_REFERENCE_SKY, coefficients=zeros)
+        self._reference = self.examples(sky)[0]
 
     def context(self, batch: Batch) -> Tensor:
         """Return the vector (sky, feature) that conditions the flow."""
@@ -146,12 +148,17 @@ class SkyNetwork(nn.Module):
             # Skies differ by a percent of their summary, far less than one step of the weights
             # moves it. Subtracting one fixed sky's summary removes that drift, and unlike batch
             # normalisation ties no sky to the others.
+            if self._reference is None:
+                self.prepare(self.scenario)
             centre = self._summarise(to_model(self._reference, self))[0]
+            summary = getattr(self.summary, "noisy", nn.Identity())(summary)
             with torch.no_grad():
-                self.centre.copy_(centre)
-                self.variance.lerp_(
-                    (summary - centre).square().mean(dim=0), 0.05 if self.variance.any() else 1.0
-                )
+                sums = functional.pad((summary - centre).square(), (0, 1), value=1).sum(dim=0)
+                if distributed.is_available() and distributed.is_initialized():
+                    distributed.all_reduce(sums)
+                if (squares := sums[:-1] / sums[-1]).isfinite().all():
+                    self.centre.copy_(centre)
+                    self.variance.lerp_(squares, 0.05 if self.variance.any() else 1.0)
         scale = torch.where(self.variance > 0, self.variance + 1e-10, 1).sqrt()
         return self.head((summary - centre) / scale)
 
@@ -161,14 +168,11 @@ class SkyNetwork(nn.Module):
         normal = self.flow.transform(
             context.new_zeros(len(context), 1, len(self.targets)), context
         )[:, 0]
-        size, ends = (
-            len(self.scenario.prior_width),
-            np.ravel(self.scenario.signal_fraction).tolist(),
-        )
-        fraction = ends[0] + (ends[-1] - ends[0]) * torch.special.ndtr(normal[:, size:])
-        return torch.cat(
-            [normal[:, :size] * normal.new_tensor(self.scenario.prior_width), fraction], -1
-        )
+        family, size = self.scenario, len(self.scenario.prior_width)
+        low, high = np.ravel(family.signal_fraction)[[0, -1]].tolist()
+        fraction = low + (high - low) * torch.special.ndtr(normal[:, size:])
+        mean, width = map(normal.new_tensor, (family.prior_mean, family.prior_width))
+        return torch.cat([mean + width * normal[:, :size], fraction], dim=-1)
 
     def loss(self, batch: Batch) -> Tensor:
         """Return minus the log posterior density of each sky's truth, for each parameter."""
@@ -180,8 +184,9 @@ class SkyNetwork(nn.Module):
 
     def _contexts(self, skies: xr.Dataset, batch_size: int | None = None) -> Tensor:
         self.scenario.require_match(skies)
-        with evaluating(self), torch.no_grad():
-            return torch.cat([self.context(batch) for batch in batches(self, skies, batch_size)])
+        with accelerated(self), evaluating(self), torch.no_grad():
+            contexts = [self.context(batch) for batch in batches(self, skies, batch_size)]
+        return torch.cat(contexts).to(self.centre.device)
 
     def sample(
         self, skies: xr.Dataset, draws: int = _DRAWS, seed: int = 0, batch_size: int | None = None

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -9,10 +10,11 @@ import safetensors.torch
 import torch
 
 import uhecr
-from uhecr._files import PathLike, digest, require_format, staged_folder, to_json
+from uhecr._files import PathLike, digest, is_occupied, require_format, staged_folder, to_json
+from uhecr.models.registry import ARCHITECTURES, weight_bytes
 
 FORMAT = 1
-_ARCHITECTURES = ("ShowerTransformer", "HexConvNet", "EquivariantNet", "SkyNetwork")
+_ARCHITECTURES = tuple(ARCHITECTURES.values())
 _CARD, _WEIGHTS = "model.json", "weights.safetensors"
 
 
@@ -21,10 +23,18 @@ def _holds_only_a_model(path: Path) -> bool:
     return names == {_CARD, _WEIGHTS} and b'"uhecr_model"' in (path / _CARD).read_bytes()
 
 
-def save(model: Any, path: PathLike, overwrite: bool = False) -> None:
+def require_writable(path: Path, overwrite: bool) -> None:
+    """Raise the error that :func:`save` would raise about this path."""
+    is_occupied(path, overwrite, "model", _holds_only_a_model)
+
+
+def save(
+    model: Any, path: PathLike, overwrite: bool = False, notes: Mapping[str, Any] | None = None
+) -> None:
     """Write one of this package's networks to a folder, which appears complete or not at all.
 
-    ``overwrite=True`` replaces a saved model, and never any other folder.
+    ``overwrite=True`` replaces a saved model, and never any other folder. ``notes`` are
+    plain values that return as the loaded model's attribute ``notes``, by default its present ones.
     """
     name = type(model).__name__
     if name not in _ARCHITECTURES or type(model) is not getattr(uhecr.models, name):
@@ -37,13 +47,13 @@ def save(model: Any, path: PathLike, overwrite: bool = False) -> None:
             "a scenario with a field of your own cannot be rebuilt without running code; save the "
             "state_dict with safetensors"
         )
-    state = {key: value.detach().cpu().contiguous() for key, value in model.state_dict().items()}
-    weights = safetensors.torch.save(state)
+    weights = weight_bytes(model)
     card = {
         "uhecr_model": FORMAT,
         "uhecr_version": uhecr.__version__,
         "architecture": name,
         "configuration": model.configuration(),
+        "notes": getattr(model, "notes", {}) if notes is None else notes,
         "weights_sha256": hashlib.sha256(weights).hexdigest(),
     }
     with staged_folder(path, overwrite, "model", _holds_only_a_model) as stage:
@@ -70,4 +80,5 @@ def load(path: PathLike) -> Any:
     with torch.random.fork_rng(devices=[]):
         model = getattr(uhecr.models, card["architecture"])(**card["configuration"])
     model.load_state_dict(safetensors.torch.load(weights), assign=True)
+    model.notes = card["notes"]
     return model.eval()

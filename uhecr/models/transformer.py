@@ -30,6 +30,8 @@ class ShowerTransformer(ShowerModel):
         Arguments of :class:`ShowerModel`.
     """
 
+    tolerates_bfloat16 = True
+
     def __init__(
         self,
         grid: Any,
@@ -61,11 +63,11 @@ class ShowerTransformer(ShowerModel):
     def mix(self, latent: Tensor, graphs: Data) -> Tensor:
         """Add the encodings, and apply the attention blocks."""
         tokens = self.encoding(latent, graphs.sensor)
-        packing = Packing.of(*graph_membership(graphs))
+        packing = Packing.of(*graph_membership(graphs), by_length=self.training)
         for block in self.blocks:
             tokens = block(tokens, packing)
         return tokens
 
     def tokens(self, graphs: Data) -> Tensor:
         """Return the sensor (event, token) behind each attention token; -1 for padding."""
-        return Packing.of(*graph_membership(graphs)).pad(graphs.sensor, -1)
+        return Packing.of(*graph_membership(graphs)).pad(graphs.sensor, -1)[0]

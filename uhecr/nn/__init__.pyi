@@ -7,3 +7,4 @@ from .nystrom import NystromAttention as NystromAttention
 from .summaries import AttentionSummary as AttentionSummary
 from .transformer import Packing as Packing
 from .transformer import TransformerBlock as TransformerBlock
+from .waves import ParticleEmbedding as ParticleEmbedding

@@ -36,7 +36,8 @@ class PosteriorFlow(nn.Module):
     """The density of ``size`` standardised parameters, given a ``context`` vector.
 
     A unit Gaussian passes through rational-quadratic spline couplings, which shape it, and then
-    through an affine map, which places it and sets its covariance.
+    through an affine map, which places it and sets its covariance. A single parameter has
+    nothing to couple to, and stays Gaussian.
     """
 
     def __init__(self, size: int, context: int, couplings: int = 2) -> None:
@@ -46,7 +47,7 @@ class PosteriorFlow(nn.Module):
             normflows.flows.CoupledRationalQuadraticSpline(
                 size, 1, 32, context, num_bins=6, tail_bound=5.0, reverse_mask=bool(k % 2)
             )
-            for k in range(couplings)
+            for k in range(couplings if size > 1 else 0)
         ]
         for spline in splines:  # start as the identity
             nn.init.zeros_(spline.prqct.transform_net.final_layer.weight)

@@ -51,7 +51,8 @@ class NystromAttention(nystrom_attention.NystromAttention):
         """
         if mask is not None:
             mask = None if mask.all() else mask.bool()
-        x = x if mask is None else torch.where(mask[..., None], x, 0)
+        if mask is not None and isinstance(x, Tensor):
+            x = torch.where(mask[..., None], x, 0)
         factors, to_value = self._factors(x, mask), self._projections()[2]
         if self.residual or not pooled:
             values = torch.einsum("bnd,hed->bhne", x, to_value)
@@ -83,13 +84,15 @@ class NystromAttention(nystrom_attention.NystromAttention):
     def _landmarks(self, x: Tensor, mask: Tensor | None) -> tuple[Tensor, Tensor | None]:
         """Return the means of runs of tokens, and which runs hold any, unless all do."""
         m = self.num_landmarks
-        if mask is None and x.shape[1] % m == 0:
+        if mask is None and x.shape[1] % m == 0 and isinstance(x, Tensor):
             return x.unflatten(1, (m, -1)).mean(dim=2), None
-        valid = x.new_ones(x.shape[:2], dtype=torch.bool) if mask is None else mask
+        valid = (
+            torch.ones(1, x.shape[1], dtype=torch.bool, device=x.device) if mask is None else mask
+        )
         run = (valid.cumsum(dim=1) - 1) * m // valid.sum(dim=1, keepdim=True).clamp(min=1)
         members = (run[:, None] == torch.arange(m, device=x.device)[:, None]) & valid[:, None]
         sizes = members.sum(dim=-1, keepdim=True)
-        means = members.to(x.dtype) @ x / sizes.clamp(min=1)
+        means = members.to(x.dtype).expand(x.shape[0], -1, -1) @ x / sizes.clamp(min=1)
         return means, None if sizes.all() else sizes[:, None] > 0
 
     def _factors(self, x: Tensor, mask: Tensor | None) -> Factors:
@@ -98,15 +101,14 @@ class NystromAttention(nystrom_attention.NystromAttention):
         query = torch.einsum("bmd,hed->bhme", landmarks, to_query) * self.scale
         key = torch.einsum("bmd,hed->bhme", landmarks, to_key)
 
-        def against_tokens(landmark: Tensor, projection: Tensor) -> Tensor:
-            if self.num_landmarks > 2 * projection.shape[1]:
-                return landmark @ torch.einsum("hed,bnd->bhen", projection, x)
-            # Few landmarks are cheaper to carry into the tokens' space than the tokens into theirs.
-            return ((landmark @ projection).flatten(1, 2) @ x.mT).unflatten(1, (self.heads, -1))
-
         # Landmarks run along the second last axis throughout, and tokens along the last.
-        first, middle = against_tokens(key * self.scale, to_query), key @ query.mT
-        last, lowest = against_tokens(query, to_key), torch.finfo(x.dtype).min
+        pairs = (key * self.scale, to_query), (query, to_key)
+        if self.num_landmarks > 2 * to_key.shape[1] and isinstance(x, Tensor):
+            first, last = (mark @ torch.einsum("hed,bnd->bhen", to, x) for mark, to in pairs)
+        else:  # few landmarks are cheaper to carry into the tokens' space than the reverse
+            probes = ((mark @ to).flatten(1, 2) for mark, to in pairs)
+            first, last = ((probe @ x.mT).unflatten(1, (self.heads, -1)) for probe in probes)
+        middle, lowest = key @ query.mT, torch.finfo(x.dtype).min
         if filled is not None:
             first, middle = first.masked_fill(~filled, lowest), middle.masked_fill(~filled, lowest)
         if mask is not None:

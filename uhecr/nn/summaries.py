@@ -3,7 +3,7 @@
 The first three features are a unit vector, and the others are scaled to about unit spread.
 """
 
-import math
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -12,27 +12,13 @@ from torch.nn import functional
 from uhecr.geometry.directions import to_angles
 from uhecr.geometry.healpix import pixel_of
 from uhecr.nn.nystrom import NystromAttention
+from uhecr.nn.waves import ParticleEmbedding
 
-_DIRECTION_FREQUENCY, _OTHER_FREQUENCY = 3.0, 0.5
+_HEAD_SIZE = 16
 
 
-class ParticleEmbedding(nn.Module):
-    """Trainable sine features of each particle, which resolve tens of degrees from the start."""
-
-    frequency: Tensor
-
-    def __init__(self, directions: int, scalars: int, width: int) -> None:
-        super().__init__()
-        frequency = [_DIRECTION_FREQUENCY] * 3 * directions + [_OTHER_FREQUENCY] * scalars
-        self.register_buffer("frequency", torch.tensor(frequency), persistent=False)
-        self.waves = nn.Parameter(torch.randn(width, len(frequency)))
-        self.phases = nn.Parameter(2 * math.pi * torch.rand(width))
-        self.mix = nn.Linear(width, width)
-
-    def forward(self, particles: Tensor) -> Tensor:
-        """Return tokens (sky, particle, width)."""
-        waves = functional.linear(particles, self.waves * self.frequency, self.phases).sin()
-        return functional.silu(self.mix(waves))
+def _normalised(tokens: Tensor) -> Tensor:
+    return functional.layer_norm(tokens, tokens.shape[-1:])
 
 
 class AttentionSummary(nn.Module):
@@ -44,58 +30,66 @@ class AttentionSummary(nn.Module):
     """
 
     def __init__(
-        self, embedding: nn.Module, width: int, depth: int, heads: int, landmarks: int, noise: float
+        self, embedding: ParticleEmbedding, depth: int, heads: int, landmarks: int, noise: float
     ) -> None:
         super().__init__()
-        self.embedding, self.noise = embedding, noise
-        self.size = width
-        self.layers = nn.ModuleList(
-            NystromAttention(width, 8, heads, landmarks, residual=False) for _ in range(depth)
-        )
+        self.embedding, self.noise, self.size = embedding, noise, heads * _HEAD_SIZE
+        width = len(embedding.waves)
+        layers = [
+            NystromAttention(width, _HEAD_SIZE, heads, landmarks, residual=False)
+            for _ in range(depth)
+        ]
+        layers[-1].to_out = nn.Identity()  # a linear layer follows anyway
         with torch.no_grad():  # sharper at the start, so that the heads differ
-            self.layers[-1].get_parameter("to_qkv.weight")[: 16 * heads] *= 2
-        self.perceptrons = nn.ModuleList(
-            nn.Sequential(nn.Linear(width, width), nn.SiLU(), nn.Linear(width, width))
-            for _ in range(depth - 1)
-        )
+            layers[-1].to_qkv.weight[: 2 * self.size] *= 2
+        self.layers = nn.ModuleList(layers)
+        self.perceptrons = nn.ModuleList(Residual(width) for _ in range(depth - 1))
 
     def forward(self, particles: Tensor, mask: Tensor) -> Tensor:
         """Return the summary (sky, size)."""
-        tokens = self.embedding(particles)
-
-        def normalised(tokens: Tensor) -> Tensor:
-            return functional.layer_norm(tokens, tokens.shape[-1:])
-
         *early, last = self.layers
+        tokens: Any = (self.embedding.implicit if self.training and not early else self.embedding)(
+            particles
+        )
         for layer, perceptron in zip(early, self.perceptrons, strict=True):
-            tokens = tokens + layer(normalised(tokens), mask)
-            tokens = tokens + perceptron(normalised(tokens))
-        pooled = last(normalised(tokens), mask, pooled=True)
-        if self.training:
-            scale = self.noise * last.get_parameter("to_qkv.weight").chunk(3)[2].norm(dim=-1)
-            noise = scale * torch.randn(len(pooled), len(scale), device=scale.device)
-            pooled = pooled + functional.linear(noise, last.get_parameter("to_out.0.weight"))
-        return pooled
+            tokens = _normalised(perceptron(tokens + layer(tokens, mask)))
+        return last(tokens, mask, pooled=True)
+
+    def noisy(self, summary: Tensor) -> Tensor:
+        """Add the noise of training to a summary."""
+        to_value = self.layers[-1].get_parameter("to_qkv.weight").chunk(3)[2]
+        return summary + self.noise * to_value.norm(dim=-1) * torch.randn_like(summary)
+
+
+class Residual(nn.Sequential):
+    """A perceptron of two layers that is added to its input."""
+
+    def __init__(self, width: int) -> None:
+        norm = nn.LayerNorm(width, elementwise_affine=False)
+        super().__init__(norm, nn.Linear(width, width), nn.SiLU(), nn.Linear(width, width))
+
+    def forward(self, input: Tensor) -> Tensor:
+        """Return a tensor of the input's shape."""
+        return input + super().forward(input)
 
 
 class MeanSummary(nn.Module):
-    """The mean of a perceptron over the particles: a baseline without attention."""
+    """The mean of the particles' tokens: a baseline without attention."""
 
-    def __init__(self, embedding: nn.Module, width: int) -> None:
+    def __init__(self, embedding: ParticleEmbedding) -> None:
         super().__init__()
-        self.size = 2 * width
-        self.network = nn.Sequential(embedding, nn.Linear(width, self.size), nn.SiLU())
+        self.embedding, self.size = embedding, len(embedding.waves)
 
     def forward(self, particles: Tensor, mask: Tensor) -> Tensor:
         """Return the summary (sky, size)."""
         shares = mask.to(particles.dtype) / mask.sum(dim=1, keepdim=True).clamp(min=1)
-        return (shares[:, None] @ self.network(particles))[:, 0]
+        return (shares[:, None] @ self.embedding.implicit(particles))[:, 0]
 
 
 class BinnedSummary(nn.Module):
     """Counts in HEALPix pixels, and the sums of the other features there: a classical baseline."""
 
-    def __init__(self, features: int, nside: int = 8, size: int = 64) -> None:
+    def __init__(self, features: int, nside: int = 8, size: int = 128) -> None:
         super().__init__()
         self.nside, self.size = nside, size
         self.output = nn.Linear(12 * nside**2 * (features - 2), size, bias=False)

@@ -6,30 +6,43 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+_GROUP_ENDS = (0.45, 0.85)  # shares of the samples, from the shortest up
+
 
 class Packing(NamedTuple):
-    """Where each token of a flat list sits in a padded (sample, token) table."""
+    """Where each token of a flat list sits in padded tables (sample, token)."""
 
     slot: Tensor
-    """Flat position of each token in the table."""
-    valid: Tensor
-    """Shape (sample, token); False for padding."""
+    """Position of each token in the flattened tables."""
+    valid: list[Tensor]
+    """For each table, False for padding."""
 
     @classmethod
-    def of(cls, sample: Tensor, samples: int) -> "Packing":
-        """Pack tokens whose ``sample`` numbers ascend."""
+    def of(cls, sample: Tensor, samples: int, by_length: bool = False) -> "Packing":
+        """Pack tokens whose ``sample`` numbers ascend, into one table in the samples' order.
+
+        ``by_length`` sorts the samples into three tables, which have a third of the padding.
+        """
         sizes = torch.bincount(sample, minlength=samples)
-        valid = torch.arange(max(int(sizes.max()), 1), device=sample.device) < sizes[:, None]
-        return cls(valid.flatten().nonzero()[:, 0], valid)
+        order = sizes.argsort(stable=True) if by_length else torch.arange(samples).to(sizes)
+        ends = [int(share * samples) for share in _GROUP_ENDS if by_length]
+        groups = [group for group in sizes[order].tensor_split(ends) if len(group)]
+        valid = [torch.arange(max(int(g.max()), 1)).to(g) < g[:, None] for g in groups]
+        widths = torch.cat([sizes.new_full(table.shape[:1], table.shape[1]) for table in valid])
+        first_slot = torch.empty_like(sizes).index_copy_(0, order, widths.cumsum(0) - widths)
+        shift = first_slot - (sizes.cumsum(0) - sizes)
+        return cls(torch.arange(len(sample)).to(sample) + shift[sample], valid)
 
-    def pad(self, values: Tensor, fill: float = 0) -> Tensor:
-        """Spread ``values`` (node, ...) over the table (sample, token, ...)."""
-        table = values.new_full((self.valid.numel(), *values.shape[1:]), fill)
-        return table.index_copy_(0, self.slot, values).unflatten(0, self.valid.shape)
+    def pad(self, values: Tensor, fill: float = 0) -> list[Tensor]:
+        """Spread ``values`` (node, ...) over the tables (sample, token, ...)."""
+        sizes = [table.numel() for table in self.valid]
+        flat = values.new_full((sum(sizes), *values.shape[1:]), fill)
+        pieces = flat.index_copy_(0, self.slot, values).split(sizes)
+        return [piece.unflatten(0, v.shape) for piece, v in zip(pieces, self.valid, strict=True)]
 
-    def unpad(self, table: Tensor) -> Tensor:
+    def unpad(self, tables: list[Tensor]) -> Tensor:
         """Undo :meth:`pad`."""
-        return table.flatten(0, 1).index_select(0, self.slot)
+        return torch.cat([table.flatten(0, 1) for table in tables]).index_select(0, self.slot)
 
 
 class TransformerBlock(nn.Module):
@@ -49,9 +62,13 @@ class TransformerBlock(nn.Module):
 
     def forward(self, tokens: Tensor, packing: Packing) -> Tensor:
         """Update ``tokens`` (node, width)."""
-        qkv = packing.pad(self.to_qkv(tokens)).unflatten(-1, (3, self.heads, -1))
-        query, key, value = (part.transpose(1, 2) for part in qkv.unbind(dim=2))
-        mask = packing.valid[:, None, None, :]
-        mixed = functional.scaled_dot_product_attention(query, key, value, mask)
-        tokens = tokens + self.to_out(packing.unpad(mixed.transpose(1, 2)).flatten(1))
+        tables = zip(packing.pad(self.to_qkv(tokens)), packing.valid, strict=True)
+        tokens = tokens + self.to_out(packing.unpad([self._attend(*table) for table in tables]))
         return tokens + self.perceptron(tokens)
+
+    def _attend(self, qkv: Tensor, valid: Tensor) -> Tensor:
+        parts = qkv.to(self.to_out.weight.dtype).unflatten(-1, (3, self.heads, -1)).unbind(dim=2)
+        query, key, value = (part.transpose(1, 2) for part in parts)
+        with torch.autocast(qkv.device.type, enabled=False):  # short sequences gain nothing by it
+            mixed = functional.scaled_dot_product_attention(query, key, value, valid[:, None, None])
+        return mixed.transpose(1, 2).flatten(2)

@@ -8,7 +8,6 @@ from pathlib import Path
 import numpy as np
 import platformdirs
 import xarray as xr
-from filelock import FileLock
 
 import uhecr
 from uhecr._arrays import Array, positive
@@ -61,12 +60,11 @@ def _cached(field: GalacticField, rigidity: float, nside: int, ordering: str) ->
         return compute()
     key = digest([uhecr.__version__, field.parameters, TOLERANCE, rigidity, nside, ordering])
     folder = Path(os.environ.get("UHECR_CACHE") or platformdirs.user_cache_dir("uhecr"))
-    path, vectors = folder / "deflections" / f"{field.name}-{key[:20]}.npz", None
+    path = folder / "deflections" / f"{field.name}-{key[:20]}.npz"
+    with suppress(*_DAMAGE), path.open("rb") as stored:
+        return np.load(stored)["vectors"]
+    vectors = compute()
     # A cache that cannot be written only costs time.
-    with suppress(OSError), FileLock(path.with_suffix(".lock")):
-        with suppress(*_DAMAGE), path.open("rb") as stored:
-            return np.load(stored)["vectors"]
-        vectors = compute()
-        with staged_file(path) as stage, stage.open("wb") as file:
-            np.savez(file, vectors=vectors)
-    return compute() if vectors is None else vectors
+    with suppress(OSError), staged_file(path) as stage, stage.open("wb") as file:
+        np.savez(file, vectors=vectors)
+    return vectors

@@ -3,10 +3,14 @@ from .air_showers import ShowerSettings as ShowerSettings
 from .air_showers import showers as showers
 from .air_showers import showers_like as showers_like
 from .skies import SkyScenario as SkyScenario
+from .skies import family_of as family_of
+from .sky_family import ImportedSkies as ImportedSkies
 from .sky_likelihood import SkyLikelihood as SkyLikelihood
 from .sky_likelihood import fisher_information as fisher_information
 from .sky_likelihood import log_likelihoods as log_likelihoods
 from .sky_posterior import exact_posterior as exact_posterior
 from .sky_settings import SkySettings as SkySettings
+from .stores import write_showers as write_showers
+from .stores import write_skies as write_skies
 from .validation import compare_showers as compare_showers
 from .validation import shower_profiles as shower_profiles

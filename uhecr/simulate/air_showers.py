@@ -124,7 +124,7 @@ def _simulate(
 ) -> xr.Dataset:
     spacing = config.grid.spacing
     # The footprint is twice as long at 60°; a hexagon's inner radius is 0.87 of its rings.
-    array = HexGrid(int(2 * detector.REACH / spacing / 0.866) + 2, spacing)
+    array = HexGrid(int(2 * detector.REACH / spacing / 0.866) + 2, spacing, config.grid.orientation)
     events, hits, status, done = [], [], [], 0
     for given, rng in blocks:
         block_events, block_hits, block_status = _simulate_block(given, array, config, rng)
@@ -170,7 +170,7 @@ def _simulate_block(
     seen, first = np.unique(event[by_signal], return_index=True)
     centre[seen], origin[seen] = site[by_signal[first]], time[by_signal[first]]
     q, r = array.q[site] - array.q[centre[event]], array.r[site] - array.r[centre[event]]
-    hits = Hits(event, q, r, time - origin[event], signal, saturated > 0, late, traces)
+    hits = Hits(event, grid.index(q, r), time - origin[event], signal, saturated > 0, late, traces)
 
     window = array.index(grid.q + array.q[centre, None], grid.r + array.r[centre, None])
     remote = rng.random(window.shape) < config.dead_fraction

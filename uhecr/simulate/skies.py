@@ -1,6 +1,6 @@
 """Simulated skies: particles from a catalogue, deflected by a modified Galactic field."""
 
-from collections.abc import Iterator
+import json
 from functools import cached_property
 from typing import Any
 
@@ -12,14 +12,16 @@ from uhecr._arrays import Array, count, finite, positive
 from uhecr._files import to_json
 from uhecr._progress import track
 from uhecr.data.schema import described
-from uhecr.geometry.directions import galactic_matrix, to_angles, to_vectors
+from uhecr.geometry.directions import galactic_matrix, galactic_to_equatorial, to_angles, to_vectors
 from uhecr.geometry.harmonics import real_harmonics
 from uhecr.physics.backtracking import trace_rays
 from uhecr.physics.spectra import CHARGES
 from uhecr.physics.xmax import sample_gumbel
-from uhecr.simulate import sky_kernels
+from uhecr.simulate import sky_draws, sky_kernels
 from uhecr.simulate.sky_density import SkyDensity, base_deflections, turn
+from uhecr.simulate.sky_family import ImportedSkies
 from uhecr.simulate.sky_settings import SkySettings
+from uhecr.simulate.sky_tensors import TensorSampler
 
 # Each variable's type, and its value for padding.
 _PARTICLE_VARIABLES = {
@@ -33,7 +35,6 @@ _PARTICLE_VARIABLES = {
     "is_signal": (bool, False),
     "source": (np.int32, -1),
 }
-_PART_PARTICLES = 1_000_000
 
 
 class SkyScenario(SkySettings):
@@ -66,7 +67,13 @@ class SkyScenario(SkySettings):
         return self.density.mean_table(self.from_standard(np.concatenate([normal, -normal]))[0])
 
     def sample(
-        self, n: int, seed: int = 0, *, start: int = 0, coefficients: Array = None
+        self,
+        n: int,
+        seed: int = 0,
+        *,
+        start: int = 0,
+        coefficients: Array = None,
+        device: Any = None,
     ) -> xr.Dataset:
         """Draw skies ``start`` to ``start + n`` of the endless sequence of this seed.
 
@@ -74,6 +81,9 @@ class SkyScenario(SkySettings):
         ----------
         coefficients : array (coefficient,) or (sky, coefficient), optional
             To use in place of draws from the prior.
+        device : torch.device, optional
+            Draw the particles there, all skies at once, as training on a GPU does. They follow the
+            same distribution, but depend on the device and on how the sequence is cut.
 
         Returns
         -------
@@ -83,28 +93,40 @@ class SkyScenario(SkySettings):
             its ``coefficients`` and ``signal_fraction``. Particles are in random order.
         """
         numbers = range(count("start", start, 0), start + count("n", n))
-        shape, sizes = (n, int(np.max(self.n_particles))), np.ravel(self.n_particles)
-        arrays = {
-            name: np.full(shape, fill, kind) for name, (kind, fill) in _PARTICLE_VARIABLES.items()
-        }
-        if not self.with_xmax:
-            del arrays["xmax"]
-        if not self.with_local_angles:
-            del arrays["zenith"], arrays["azimuth"]
-        truth, fractions = np.empty((n, len(self.prior_width))), np.empty(n)
-        given = (
-            None
-            if coefficients is None
-            else np.broadcast_to(self.checked(coefficients), truth.shape)
+        sizes, seed = np.ravel(self.n_particles), count("seed", seed, 0)
+        streams = [np.random.default_rng([seed, number]) for number in numbers]
+        normal = [rng.standard_normal(self.n_parameters) for rng in streams]
+        truth, fractions = self.from_standard(normal)
+        if coefficients is not None:
+            truth[:] = self.checked(coefficients)
+        left_out = ["xmax"] * (not self.with_xmax) + ["zenith", "azimuth"] * (
+            not self.with_local_angles
         )
-        for row, number in enumerate(track(numbers, "Simulating skies") if n > 99 else numbers):
-            rng = np.random.default_rng([count("seed", seed, 0), number])
-            truth[row], fractions[row] = self.from_standard(rng.standard_normal(self.n_parameters))
-            if given is not None:
-                truth[row] = given[row]
-            is_signal = rng.random(rng.integers(sizes[0], sizes[-1] + 1)) < fractions[row]
-            for name, values in self._draw(truth[row], is_signal, rng).items():
-                arrays[name][row, : len(is_signal)] = values
+        arrays = {
+            name: np.full((n, sizes[-1]), fill, kind)
+            for name, (kind, fill) in _PARTICLE_VARIABLES.items()
+            if name not in left_out
+        }
+        lengths = [rng.integers(sizes[0], sizes[-1] + 1) for rng in streams]
+        for row, rng, length, fraction in zip(
+            arrays["is_signal"], streams, lengths, fractions, strict=True
+        ):
+            row[:length] = rng.random(length) < fraction
+        if device is not None:
+            drawn = self._sampler(device).draw(
+                truth, arrays["is_signal"], streams[0].integers(2**62).item()
+            )
+        for k in track(range(n), "Simulating skies") if n > 499 else range(n):
+            if device is None:
+                particles = self._draw(truth[k], arrays["is_signal"][k, : lengths[k]], streams[k])
+            else:
+                particles = {name: values[k, : lengths[k]] for name, values in drawn.items()}
+            if self.with_local_angles:
+                dec = galactic_to_equatorial(particles["l"], particles["b"])[1]
+                local = self.observatory.draw_local_angles(dec, streams[k])
+                particles["zenith"], particles["azimuth"] = local
+            for name in particles.keys() & arrays.keys():
+                arrays[name][k, : lengths[k]] = particles[name]
         variables: dict[str, Any] = {
             name: (("sky", "particle"), values, described(name)) for name, values in arrays.items()
         }
@@ -116,70 +138,47 @@ class SkyScenario(SkySettings):
         attrs = {"kind": "skies", "seed": seed, "configuration": to_json(self.configuration())}
         return xr.Dataset(variables, coords, attrs)
 
-    def parts(self, n: int, seed: int = 0) -> Iterator[xr.Dataset]:
-        """Yield ``sample(n, seed)`` in parts, for :func:`uhecr.data.write` to stream to a store."""
-        step = max(1, _PART_PARTICLES // int(np.max(self.n_particles)))
-        for start in range(0, count("n", n), step):
-            yield self.sample(min(step, n - start), seed, start=start)
-
-    def checked(self, coefficients: Array) -> np.ndarray:
-        """Return ``coefficients`` as an array, if they are as many as this scenario has."""
-        values = finite("coefficients", coefficients)
-        if values.shape[-1:] != self.prior_width.shape:
-            raise ValueError(
-                f"degree {self.degree} has {len(self.prior_width)} coefficients, got shape "
-                f"{values.shape}"
-            )
-        return values
-
     @cached_property
-    def _energy_quantiles(self) -> np.ndarray:
-        """Cumulative chances of (nucleus, energy) for each group of particles.
+    def _samplers(self) -> dict[Any, TensorSampler]:
+        return {}
 
-        Group 3 k + z is signal of nucleus z on rung k, and the last group is background.
-        """
-        ladder = self.density.energies
-        signal = np.einsum("kze,ze,zy->kzye", ladder.on_rung, ladder.signal, np.eye(len(CHARGES)))
-        groups = np.concatenate([signal.reshape(-1, *ladder.signal.shape), ladder.background[None]])
-        cumulative = (groups * ladder.passing).reshape(len(groups), -1).cumsum(axis=1)
-        return cumulative / np.maximum(cumulative[:, -1:], 1e-300)
+    def _sampler(self, device: Any) -> TensorSampler:
+        if device not in self._samplers:
+            self._samplers[device] = TensorSampler(self.density, device)
+        return self._samplers[device]
 
     def _draw(
         self, coefficients: np.ndarray, is_signal: np.ndarray, rng: np.random.Generator
     ) -> dict[str, np.ndarray]:
         sky, ladder, n = self.density, self.density.energies, len(is_signal)
-        quantiles, signal = self._energy_quantiles, np.flatnonzero(is_signal)
-        source, group = np.full(n, -1), np.full(n, len(quantiles) - 1)
-        directions = sky_kernels.draw_isotropic(n, sky.acceptance, rng)
+        tables, signal = sky.proposals, np.flatnonzero(is_signal)
+        source, group = np.full(n, -1), np.full(n, len(tables.by_energy) - 1)
+        directions = sky_draws.draw_isotropic(n, tables.by_height, rng)
         if len(signal):
             turned = turn(coefficients, sky.harmonics)
-            rung, pixel, nucleus, source[signal] = sky_kernels.draw_origins(
-                len(signal),
-                sky.cells,
-                sky.pixels,
-                turned,
-                sky.sources,
-                ladder.weights,
-                sky.exposure,
-                rng,
+            choices = sky.sources, tables.by_cell, tables.by_origin
+            origins = sky_draws.draw_origins(
+                len(signal), tables.cells, sky.pixels, turned, *choices, rng
             )
+            if origins.shape[1] < len(signal):
+                raise ValueError(sky_draws.UNSEEN_SOURCES)
+            rung, pixel, nucleus, source[signal] = origins
             group[signal] = len(CHARGES) * rung + nucleus
             centres = sky.pixels[:, pixel].T @ galactic_matrix()
-            directions[signal] = sky_kernels.draw_around(centres, sky.blur, sky.acceptance, rng)
-        l, b = sky_kernels.angles(galactic_matrix() @ directions.T)
-
-        drawn = sky_kernels.draw_rows(quantiles, group, rng)
+            directions[:, signal] = sky_draws.draw_around(centres, sky.blur, sky.acceptance, rng).T
+        l, b = sky_draws.angles(galactic_matrix() @ directions)
+        drawn = sky_draws.draw_columns(tables.by_energy, group, rng)
         nucleus, step = np.divmod(drawn, len(ladder.passing))
-        error = -ndtri((1 - rng.random(n)) * ladder.passing[step])  # keeps it above the threshold
+        # An error that leaves a particle below the threshold is drawn again, from the tail above.
+        error = rng.standard_normal(n)
+        lost = np.flatnonzero(ladder.log_energy[step] + ladder.width * error < ladder.lowest)
+        error[lost] = -ndtri((1 - rng.random(len(lost))) * ladder.passing[step[lost]])
         energy = np.exp(ladder.log_energy[step] + ladder.width * error)
-        particles = {"l": l, "b": b, "energy": energy, "is_signal": is_signal, "source": source}
+        particles = {"l": l, "b": b, "energy": energy, "source": source}
         if self.with_xmax:
             mu, sigma, shape = ladder.gumbel.take(drawn, axis=1)
             xmax = sample_gumbel(mu, sigma, shape, rng)
             particles["xmax"] = xmax + self.xmax_resolution * rng.standard_normal(n)
-        if self.with_local_angles:
-            dec = to_angles(directions)[1]
-            particles["zenith"], particles["azimuth"] = self.observatory.draw_local_angles(dec, rng)
         return particles | {"charge": np.take(CHARGES, nucleus)}
 
     def backtrack(
@@ -206,3 +205,20 @@ class SkyScenario(SkySettings):
             for row in values.reshape(-1, values.shape[-1])
         ]
         return to_angles(np.reshape(images, (*values.shape[:-1], *l.shape, 3)))
+
+
+def family_of(skies: Any) -> Any:
+    """Return the :class:`SkyScenario` that drew some skies, or else their :class:`ImportedSkies`.
+
+    ``skies`` may also be either of the two, or its ``configuration()``.
+    """
+    if isinstance(skies, xr.Dataset):
+        settings = json.loads(skies.attrs.get("configuration", "{}"))
+        ours = "rotation_width" in settings and not str(settings["field"]).startswith("user:")
+        unmixed = all("configuration" not in part for part in skies.attrs.get("appended", ()))
+        if not (ours and unmixed and "coefficients" in skies):
+            return ImportedSkies.of(skies)
+        skies = settings | {"with_xmax": "xmax" in skies}
+    if isinstance(skies, dict):
+        return (ImportedSkies if "prior_mean" in skies else SkyScenario)(**skies)
+    return skies

@@ -7,6 +7,7 @@ The measurement errors make the measured quantities continuous.
 
 import copy
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 from scipy.special import ndtr
@@ -18,7 +19,7 @@ from uhecr.physics import spectra
 from uhecr.physics.backtracking import turbulent_width
 from uhecr.physics.deflections import deflection_table
 from uhecr.physics.xmax import gumbel_parameters, xmax_density
-from uhecr.simulate import sky_kernels
+from uhecr.simulate import sky_draws, sky_kernels
 from uhecr.simulate.sky_settings import SkySettings
 
 HIGHEST_ENERGY = 600.0  # EeV
@@ -69,9 +70,11 @@ class EnergyLadder:
 
     def __init__(self, settings: SkySettings) -> None:
         self.settings = settings
-        self.width, lowest = settings.energy_resolution, np.log(settings.threshold)
-        self.log_energy = np.arange(lowest - 4 * self.width, np.log(HIGHEST_ENERGY), self.width / 2)
-        self.passing = ndtr((self.log_energy - lowest) / self.width)
+        self.width, self.lowest = settings.energy_resolution, np.log(settings.threshold)
+        self.log_energy = np.arange(
+            self.lowest - 4 * self.width, np.log(HIGHEST_ENERGY), self.width / 2
+        )
+        self.passing = ndtr((self.log_energy - self.lowest) / self.width)
         energy = np.exp(self.log_energy)
         rigidity = np.clip(
             energy / np.c_[list(spectra.CHARGES)], *_RIGIDITY_RANGE * settings.threshold
@@ -104,6 +107,19 @@ class EnergyLadder:
         return xmax_density(
             DEPTHS[:, None, None], np.exp(self.log_energy), masses, model, resolution
         )
+
+
+class Proposals(NamedTuple):
+    """The density as alias tables for the sampler; none depends on the coefficients."""
+
+    cells: np.ndarray
+    """Shape (rigidity × pixel, 5), so that one cell's numbers lie together."""
+    by_cell: np.ndarray
+    by_origin: np.ndarray
+    """Nucleus × source, for each rigidity."""
+    by_energy: np.ndarray
+    """Nucleus × energy. Row 3 k + z is signal of nucleus z on rung k, and the last background."""
+    by_height: np.ndarray
 
 
 class SkyDensity:
@@ -151,6 +167,22 @@ class SkyDensity:
         fisher = _fisher(kappa)
         deflections = np.nan_to_num(base_deflections(to_vectors(self.l, self.b), *ends))
         return np.ascontiguousarray(np.concatenate([deflections, fisher], axis=1), np.float32)
+
+    @cached_property
+    def proposals(self) -> Proposals:
+        """The sampler's tables, built on first use."""
+        ladder = self.energies
+        origins = ladder.weights.reshape(len(self.cells), -1)
+        peaks = origins.sum(axis=1, keepdims=True) * self.cells[:, 5] * self.exposure
+        nuclei = np.eye(len(spectra.CHARGES))
+        signal = np.einsum("kze,ze,zy->kzye", ladder.on_rung, ladder.signal, nuclei)
+        groups = np.concatenate([signal.reshape(-1, *ladder.signal.shape), ladder.background[None]])
+        energies = (groups * ladder.passing).reshape(len(groups), -1)
+        tables = peaks.reshape(1, -1), origins, energies, self.acceptance[None]
+        return Proposals(
+            self.cells[:, :5].transpose(0, 2, 1).reshape(-1, 5).copy(),
+            *(sky_draws.alias_tables(np.ascontiguousarray(table, float)) for table in tables),
+        )
 
     def widened(self, factor: float) -> "SkyDensity":
         """Return a copy whose turbulent widths are ``factor`` times as large."""

@@ -1,4 +1,4 @@
-"""The signal's density over pixels and rigidities, and draws from it, in numba.
+"""The signal's density over pixels and rigidities, in numba.
 
 A *cell* is a pixel at one rigidity. ``cells`` (rigidity, 6, pixel) holds the direction in which
 the base field deflects it (3), the angle, and the turbulent Fisher distribution's concentration
@@ -6,12 +6,11 @@ and height. ``pixels`` (3, pixel) are the arrival directions. ``turn`` (3, pixel
 and the sine of the rotation ψ, and the stretch.
 """
 
-import math
 from typing import Any
 
 import numpy as np
 
-from uhecr._simd import atan2, exp32, inline, kernel, sincos
+from uhecr._simd import exp32, inline, kernel, sincos
 
 DENSITY, BY_ROTATION, BY_LOG_SCALE = range(3)
 _BLOCK = 256  # neighbouring pixels, which are skipped together if all are far from a source
@@ -22,7 +21,7 @@ _NEGLIGIBLE = np.float32(-14)  # e⁻¹⁴ is 8e-7 of a source's peak
 
 
 @inline
-def _exponent(x: Any, y: Any, z: Any, source: Any, concentration: Any) -> Any:
+def fisher_exponent(x: Any, y: Any, z: Any, source: Any, concentration: Any) -> Any:
     """Return κ (cos − 1) through the chord, which keeps float32 accurate for a large κ."""
     dx, dy, dz = x - source[0], y - source[1], z - source[2]
     return np.float32(-0.5) * concentration * (dx * dx + dy * dy + dz * dz)
@@ -64,7 +63,7 @@ def _sum_sources(
     for s in range(len(sources)):
         source, near = (sources[s, 0], sources[s, 1], sources[s, 2]), np.int32(0)
         for i in range(_BLOCK):
-            exponent = _exponent(
+            exponent = fisher_exponent(
                 block[_X + i], block[_Y + i], block[_Z + i], source, block[_KAPPA + i]
             )
             block[_TERM + i], near = (
@@ -124,118 +123,3 @@ def tabulate(
                 for i in range(size):
                     out[i] = sums[row, i] * height[i]
     return table
-
-
-@kernel()
-def _pick(weights: np.ndarray, rng: np.random.Generator) -> int:
-    left = rng.random() * weights.sum()
-    for k in range(len(weights)):
-        left -= weights[k]
-        if left < 0:
-            return k
-    return int(weights.argmax())
-
-
-@kernel()
-def draw_origins(
-    n: int,
-    cells: np.ndarray,
-    pixels: np.ndarray,
-    turn: np.ndarray,
-    sources: np.ndarray,
-    weights: np.ndarray,
-    exposure: np.ndarray,
-    rng: np.random.Generator,
-) -> np.ndarray:
-    """Draw the rigidity, pixel, nucleus and source (4, n) of observed signal particles."""
-    summed = weights.sum(axis=1)
-    table = tabulate(cells, pixels, turn, sources, summed.reshape(len(cells), 1, -1), DENSITY)
-    by_pixel = np.zeros(len(exposure), np.float32)
-    for k in range(len(cells)):
-        for p in range(len(exposure)):
-            by_pixel[p] += table[k, 0, p]
-    cumulative, total = np.empty(len(exposure)), 0.0
-    for p in range(len(exposure)):
-        total += by_pixel[p] * exposure[p]
-        cumulative[p] = total
-    origins, cell = np.empty((4, n), np.int64), np.empty((6, n), np.float32)
-    for i in range(n):
-        p = int(np.searchsorted(cumulative, rng.random() * total))
-        k = _pick(table[:, 0, p], rng)
-        origins[0, i], origins[1, i] = k, p
-        for row in range(6):
-            cell[row, i] = cells[k, row, p]
-    chosen = origins[1]
-    image = images(cell, pixels[:, chosen].copy(), turn[:, chosen].copy(), DENSITY)
-    chances = np.empty(len(sources), np.float32)
-    for i in range(n):
-        k, x, y, z = origins[0, i], image[0, i], image[1, i], image[2, i]
-        for s in range(len(sources)):
-            source = sources[s, 0], sources[s, 1], sources[s, 2]
-            chances[s] = summed[k, s] * exp32(_exponent(x, y, z, source, cell[4, i]))
-        s = _pick(chances, rng)
-        origins[2, i], origins[3, i] = _pick(weights[k, :, s], rng), s
-    return origins
-
-
-@kernel()
-def draw_rows(cumulative: np.ndarray, row: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """Draw one column from each named ``row`` of cumulative probabilities."""
-    result = np.empty(len(row), np.int64)
-    for i in range(len(row)):
-        # A bisection without branches, which random numbers would mispredict.
-        level, low, size = rng.random(), 0, cumulative.shape[1]
-        while size > 1:
-            half = size // 2
-            low += half * (cumulative[row[i], low + half - 1] <= level)
-            size -= half
-        result[i] = low
-    return result
-
-
-@inline
-def _is_seen(height: float, acceptance: np.ndarray, rng: np.random.Generator) -> bool:
-    """``acceptance`` is tabulated evenly in ``height``, the sine of the declination."""
-    return rng.random() < acceptance[int((height + 1) / 2.000001 * len(acceptance))]
-
-
-@kernel()
-def draw_isotropic(n: int, acceptance: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """Draw equatorial unit vectors (n, 3) that follow the exposure."""
-    result = np.empty((n, 3))
-    for i in range(n):
-        height = 2 * rng.random() - 1
-        while not _is_seen(height, acceptance, rng):
-            height = 2 * rng.random() - 1
-        (sin, cos), radius = sincos(2 * math.pi * rng.random()), math.sqrt(1 - height**2)
-        result[i, 0], result[i, 1], result[i, 2] = radius * cos, radius * sin, height
-    return result
-
-
-@kernel()
-def draw_around(
-    centres: np.ndarray, width: float, acceptance: np.ndarray, rng: np.random.Generator
-) -> np.ndarray:
-    """Draw equatorial unit vectors from a Gaussian around each centre, times the exposure."""
-    result = np.empty_like(centres)
-    for i in range(len(centres)):
-        while True:
-            x = centres[i, 0] + width * rng.standard_normal()
-            y = centres[i, 1] + width * rng.standard_normal()
-            z = centres[i, 2] + width * rng.standard_normal()
-            norm = math.sqrt(x * x + y * y + z * z)
-            if _is_seen(z / norm, acceptance, rng):
-                result[i, 0], result[i, 1], result[i, 2] = x / norm, y / norm, z / norm
-                break
-    return result
-
-
-@kernel()
-def angles(vectors: np.ndarray) -> np.ndarray:
-    """Return longitude and latitude (2, n) of unit vectors (3, n), ten times as fast as NumPy."""
-    result = np.empty((2, vectors.shape[1]))
-    for i in range(vectors.shape[1]):
-        x, y, z = vectors[0, i], vectors[1, i], vectors[2, i]
-        result[0, i] = math.degrees(math.pi + atan2(-y, -x))
-        result[1, i] = math.degrees(atan2(z, math.sqrt(x * x + y * y)))
-    return result

@@ -6,10 +6,8 @@ from typing import Any
 
 import numpy as np
 import xarray as xr
-from scipy.special import ndtr, ndtri
 
-from uhecr._arrays import Array, as_array, count, positive
-from uhecr.data.skies import as_skies
+from uhecr._arrays import count, positive
 from uhecr.geometry.directions import galactic_to_equatorial
 from uhecr.geometry.harmonics import harmonic_orders, real_harmonics
 from uhecr.physics.catalogues import catalogue
@@ -18,12 +16,13 @@ from uhecr.physics.fields.named import galactic_field
 from uhecr.physics.observatories import Observatory, observatory
 from uhecr.physics.spectra import attenuation
 from uhecr.physics.xmax import gumbel_parameters
+from uhecr.simulate.sky_family import SkyFamily
 
 _PIXEL_SIZE = np.degrees(np.sqrt(np.pi / 3))  # at nside 1
 
 
 @dataclass(frozen=True, eq=False)
-class SkySettings:
+class SkySettings(SkyFamily):
     """What a :class:`SkyScenario` simulates; each field is one of its keyword arguments."""
 
     catalogue: Any = "agn"
@@ -86,6 +85,10 @@ class SkySettings:
         if self.field is not None:
             galactic_field(self.field)
 
+    def __getstate__(self) -> dict[str, Any]:
+        """Leave out the tables, which are quicker to rebuild than to send to another process."""
+        return {item.name: getattr(self, item.name) for item in fields(self)}
+
     @cached_property
     def sources(self) -> xr.Dataset:
         """The catalogue, as a dataset."""
@@ -95,11 +98,6 @@ class SkySettings:
     def observatory(self) -> Observatory:
         """The site, as an object."""
         return observatory(self.site)
-
-    @property
-    def draws_fraction(self) -> bool:
-        """Whether the signal fraction varies between skies, and so is a parameter."""
-        return bool(np.ptp(self.signal_fraction) > 0)
 
     @cached_property
     def coefficient_names(self) -> list[str]:
@@ -116,61 +114,9 @@ class SkySettings:
         ]
         return np.concatenate([self.rotation_width / peak, self.scale_width / peak])
 
-    @property
-    def n_parameters(self) -> int:
-        """The number of coefficients, and one more if the signal fraction is drawn."""
-        return len(self.coefficient_names) + self.draws_fraction
-
-    def from_standard(self, normal: Array) -> tuple[np.ndarray, np.ndarray]:
-        """Map unit Gaussians (..., parameter) to the prior's coefficients and fraction."""
-        normal, ends = as_array(normal), np.ravel(self.signal_fraction)
-        fraction = ends[0] + (ends[-1] - ends[0]) * ndtr(normal[..., -1])
-        return normal[..., : len(self.prior_width)] * self.prior_width, fraction
-
-    def to_standard(self, coefficients: Array, signal_fraction: Array = None) -> np.ndarray:
-        """Undo :meth:`from_standard`."""
-        normal = as_array(coefficients) / self.prior_width
-        if not self.draws_fraction:
-            return normal
-        low, high = np.ravel(self.signal_fraction)
-        last = ndtri(np.clip((as_array(signal_fraction) - low) / (high - low), 1e-9, 1 - 1e-9))
-        return np.concatenate([normal, last[..., None]], axis=-1)
-
-    def mismatches(self, skies: xr.Dataset) -> list[list[str]]:
-        """Return, for each sky, in words, how it differs from the skies of this scenario."""
-        sizes, found = np.ravel(self.n_particles), []
-        edges = self.observatory.latitude + np.array([-1, 1]) * (self.observatory.max_zenith + 1)
-        skies = as_skies(skies)[["l", "b", "energy"]].transpose("sky", "particle")
-        for k in range(skies.sizes["sky"]):
-            l, b, energy = (skies[name].variable[k].values for name in skies)
-            real, causes = ~np.isnan(energy), []
-            if not 0.9 * sizes[0] <= (n := int(real.sum())) <= 1.1 * sizes[-1]:
-                causes.append(f"it has {n} particles, and the scenario {self.n_particles}")
-            # Of n particles on a steep spectrum, the lowest lies within about 1/(3n) of the
-            # threshold.
-            if n and not 0.9999 < (lowest := energy[real].min()) / self.threshold < 1.01 + 10 / n:
-                causes.append(
-                    f"its energies start at {lowest:.1f} EeV, and the scenario's at "
-                    f"{self.threshold:g}"
-                )
-            dec = galactic_to_equatorial(l[real], b[real])[1]
-            if unseen := int(((dec < edges[0]) | (dec > edges[1])).sum()):
-                causes.append(f"{unseen} of its particles lie outside the site's field of view")
-            found.append(causes)
-        return found
-
-    def require_match(self, skies: xr.Dataset) -> None:
-        """Refuse an observed list that differs from this scenario, and name the differences.
-
-        Simulated skies, which carry their ``coefficients``, may differ on purpose.
-        """
-        causes = ["it has no Xmax, which the scenario has"] * (
-            self.with_xmax and "xmax" not in skies
-        )
-        if "coefficients" not in skies:
-            causes += next(filter(None, self.mismatches(skies)), [])
-        if causes:
-            raise ValueError(f"the list does not match the scenario: {'; '.join(causes)}")
+    def _unseen(self, l: np.ndarray, b: np.ndarray) -> int:
+        site, dec = self.observatory, galactic_to_equatorial(l, b)[1]
+        return int((abs(dec - site.latitude) > site.max_zenith + 1).sum())
 
     def configuration(self) -> dict[str, Any]:
         """Return the settings as plain values; a field of one's own appears by its name only."""

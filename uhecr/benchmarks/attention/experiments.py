@@ -6,7 +6,6 @@ from typing import Any
 import xarray as xr
 
 from uhecr import interpret, training
-from uhecr.benchmarks.attention.measurements import prior_widths
 from uhecr.benchmarks.study import stack
 
 _ENERGY_SCALE = 1.14
@@ -15,7 +14,7 @@ _ENERGY_SCALE = 1.14
 def score(model: Any, skies: xr.Dataset) -> xr.Dataset:
     """Return a network's error, width and 68% coverage on some skies."""
     posterior = training.predict(model, skies)
-    found = interpret.contraction(posterior, skies, prior_widths(model.scenario)).drop_dims(
+    found = interpret.contraction(posterior, skies, model.scenario.parameter_widths).drop_dims(
         "parameter"
     )
     calibration = interpret.calibration(posterior, skies).sel(credibility=0.68)

@@ -17,7 +17,7 @@ def _row(claim: str, evidence: str, holds: bool, fails: bool) -> dict[str, str]:
 
 
 def claims(results: Results) -> list[dict[str, str]]:
-    """Return the table of the paper's four claims."""
+    """Return the table of the paper's four claims, as far as the skies' labels allow."""
     heads, untrained = (results["heads"].sel(run=run) for run in ("trained", "untrained"))
     focused = (heads["concentration_low"] > untrained["concentration_high"].max()) & (
         heads["p_value"] <= 0.05
@@ -38,22 +38,17 @@ def claims(results: Results) -> list[dict[str, str]]:
         )
     ]
 
-    off, on = heads["source_distance_low"] > _PIXEL, heads["source_distance_high"] <= _PIXEL
-    rows.append(
-        _row(
-            "The peaks lie off the sources",
+    if "source_distance" in heads:
+        off, on = heads["source_distance_low"] > _PIXEL, heads["source_distance_high"] <= _PIXEL
+        median = heads[["source_distance", "source_distance_low", "source_distance_high"]].median()
+        evidence = (
             f"{int(off.sum())} of {total} peaks lie over a pixel from every source; median "
-            "distance "
-            + quote(
-                heads[["source_distance", "source_distance_low", "source_distance_high"]].median(),
-                "source_distance",
-                0,
-            )
-            + "°",
-            bool(off.sum() > total / 2),
-            bool(on.sum() >= total / 2),
+            f"distance {quote(median, 'source_distance', 0)}°"
         )
-    )
+        holds, fails = bool(off.sum() > total / 2), bool(on.sum() >= total / 2)
+        rows.append(_row("The peaks lie off the sources", evidence, holds, fails))
+    if "all_heads" not in results:
+        return rows
 
     ours, control = (results["all_heads"].sel(run=run) for run in ("trained", "untrained"))
     rows.append(
@@ -82,31 +77,43 @@ def claims(results: Results) -> list[dict[str, str]]:
 
 def summary(results: Results) -> dict[str, Any]:
     """Return the headline numbers, and a verdict in words."""
-    ours, limit = (
-        results["all_heads"].sel(run="trained"),
-        results["best_classifier"].sel(knowing="prior"),
-    )
-    ratios = results["separation"]["ratio"].sel(run="trained")
     error, coverage = results["contraction"], results["calibration"].sel(credibility=0.68)
-    reached = float((ours["auc"] - 0.5) / (limit["auc"] - 0.5))
-    verdict = (
-        "Averaged over the heads, attention tells signal from background with an AUC of "
-        f"{quote(ours, 'auc', 3)}. The best classifier that does not know the field reaches "
-        f"{quote(limit, 'auc', 3)}, so that is {reached:.0%} of the possible excess over chance. "
-        f"The posterior's error is {quote(error, 'total_error')} of the prior's width, and "
-        f"{quote(results['against_exact'], 'error_ratio', 1)} times the exact posterior's. Its "
-        f"68% intervals cover {quote(coverage, 'coverage', 1, 100)}% of the truths."
+    words: list[str] = []
+    numbers: dict[str, Any] = {}
+    if "all_heads" in results:
+        ours, by_head = (results[name].sel(run="trained") for name in ("all_heads", "separation"))
+        words.append(
+            "Averaged over the heads, attention tells signal from background with an AUC of "
+            f"{quote(ours, 'auc', 3)}."
+        )
+        numbers |= {
+            "auc": float(ours["auc"]),
+            "head_ratios": by_head["ratio"].values.tolist(),
+            "heads_with_twice_the_attention": int(np.sum(by_head["ratio"].values >= 2)),
+        }
+    if "all_heads" in results and "best_classifier" in results:
+        paired, limit = (results["best_classifier"].sel(knowing=k) for k in ("attention", "prior"))
+        reached = float((paired["auc"] - 0.5) / (limit["auc"] - 0.5))
+        words.append(
+            f"On {limit.attrs['skies']:,} skies, the best classifier that does not know the field "
+            f"reaches {quote(limit, 'auc', 3)}, and attention {reached:.0%} of its excess over chance."
+        )
+        numbers |= {"auc_limit": float(limit["auc"]), "share_of_limit": reached}
+    words.append(
+        f"The posterior's error is {quote(error, 'total_error')} of the prior's width, and its 68% "
+        f"intervals cover {quote(coverage, 'coverage', 1, 100)}% of the truths."
     )
+    if exact := results.get("against_exact"):
+        words.append(
+            f"On {exact.attrs['skies']} skies its error is {quote(exact, 'error_ratio', 1)} times "
+            "the exact posterior's."
+        )
+        numbers["error_over_exact"] = float(exact["error_ratio"])
     return {
-        "verdict": verdict,
+        "verdict": " ".join(words),
         "claims": claims(results),
-        "auc": float(ours["auc"]),
-        "auc_limit": float(limit["auc"]),
-        "share_of_limit": reached,
-        "head_ratios": ratios.values.tolist(),
-        "heads_with_twice_the_attention": int(np.sum(ratios.values >= 2)),
+        **numbers,
         "posterior_error": float(error["total_error"]),
-        "error_over_exact": float(results["against_exact"]["error_ratio"]),
         "coverage_68": float(coverage["coverage"]),
         "training_skies": int(results["history"]["examples"][-1]),
         "training_seconds": float(results["history"]["seconds"][-1]),

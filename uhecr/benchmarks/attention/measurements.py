@@ -1,24 +1,23 @@
 """The numbers of the attention study."""
 
+from collections import defaultdict
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import xarray as xr
 
-from uhecr import geometry, interpret, physics, simulate, stats, training
+from uhecr import geometry, interpret, simulate, stats, training
 from uhecr.benchmarks.attention.options import Size
 from uhecr.benchmarks.study import Results, stack
 
 TYPICAL_RIGIDITY = 5.0  # EV: nitrogen at 35 EeV
-_EXACT_DRAWS = 200
 _BRIGHTEST = 3
 
 
-def prior_widths(scenario: simulate.SkyScenario) -> np.ndarray:
-    """Return the standard deviation of each parameter's prior."""
-    fraction = [np.ptp(scenario.signal_fraction) / 12**0.5] * scenario.draws_fraction
-    return np.append(scenario.prior_width, fraction)
+def has_likelihood(model: Any) -> bool:
+    """Tell whether a network's skies are this package's, whose exact limit is known."""
+    return isinstance(model.scenario, simulate.SkyScenario)
 
 
 def last_attention(model: Any, skies: xr.Dataset) -> xr.DataArray:
@@ -28,53 +27,44 @@ def last_attention(model: Any, skies: xr.Dataset) -> xr.DataArray:
     )[0]
 
 
-def measure_attention(model: Any, skies: xr.Dataset, seed: int) -> Results:
-    """Map the attention, separate signal from background, and run the controls."""
-    scenario, few = model.scenario, skies.isel(sky=slice(skies.sizes["sky"] // 5))
-    isotropic = replace(scenario, signal_fraction=0.0).sample(few.sizes["sky"], seed + 1)
-    runs = {
-        "trained": (model, skies),
-        "untrained": (interpret.reinitialised(model, seed), few),
-        "isotropic": (model, isotropic),
-    }
-    maps, heads, separation, together = {}, {}, {}, {}
-    for name, (network, part) in runs.items():
-        attention = last_attention(network, part)
-        maps[name] = interpret.sky_map(attention, part["l"], part["b"])
-        heads[name] = interpret.head_summary(attention, part["l"], part["b"], scenario.sources)
-        heads[name]["negative_tokens"] = attention["negative_share"].reset_coords(drop=True)
-        if name != "isotropic":
-            separation[name] = interpret.separation(attention, part["is_signal"], match=part)
-            together[name] = interpret.separation(
-                attention.mean("head"), part["is_signal"], match=part
-            )
-
-    def joined(results: Results) -> xr.Dataset:
-        numbered = {
-            k: r.assign_coords(sample=np.arange(r.sizes.get("sample", 0)))
-            for k, r in results.items()
-        }
-        return stack(numbered, "run").drop_vars(
-            ["negative_share", "layer", "approximate"], errors="ignore"
-        )
-
-    return {
-        "maps": joined(maps),
-        "heads": joined(heads),
-        "separation": joined(separation),
-        "all_heads": joined(together),
-        "best_classifier": _best_classifier(scenario, few),
-        "approximation": interpret.approximation_error(model, skies.isel(sky=slice(4))).isel(
+def measure_attention(model: Any, skies: xr.Dataset, size: Size, seed: int) -> Results:
+    """Map the attention, separate signal from background, attribute it, and run the controls."""
+    scenario, few = model.scenario, skies.isel(sky=slice(max(5, skies.sizes["sky"] // 5)))
+    runs = {"trained": (model, skies), "untrained": (interpret.reinitialised(model, seed), few)}
+    results = {
+        "approximation": interpret.approximation_error(model, few.isel(sky=slice(2))).isel(
             layer=-1
         ),
-        "images": _images(scenario, skies),
-        "sources": scenario.sources,
+        "attributions": _attributions(model, skies.isel(sky=slice(size.exact)), seed),
         "example": skies.isel(sky=0),
+    }
+    if has_likelihood(model):
+        isotropic = replace(scenario, signal_fraction=0.0).sample(few.sizes["sky"], seed + 1)
+        runs["isotropic"], results["sources"] = (model, isotropic), scenario.sources
+        if "source" in skies:
+            results["best_classifier"] = _best_classifier(model, skies.isel(sky=slice(size.limit)))
+            results["images"] = _images(scenario, skies)
+    found: dict[str, Results] = defaultdict(dict)
+    for name, (network, part) in runs.items():
+        attention, angles = last_attention(network, part), (part["l"], part["b"])
+        heads = interpret.head_summary(attention, *angles, results.get("sources"))
+        heads["negative_tokens"] = attention["negative_share"].reset_coords(drop=True)
+        found["heads"][name], found["maps"][name] = heads, interpret.sky_map(attention, *angles)
+        if "is_signal" in part and part["is_signal"].any():
+            for key, values in (("separation", attention), ("all_heads", attention.mean("head"))):
+                split = interpret.separation(values, part["is_signal"], match=part)
+                found[key][name] = split.assign_coords(sample=np.arange(split.sizes["sample"]))
+    unused = ["negative_share", "layer", "approximate"]
+    return results | {
+        key: stack(by_run, "run").drop_vars(unused, errors="ignore")
+        for key, by_run in found.items()
     }
 
 
-def _best_classifier(scenario: simulate.SkyScenario, skies: xr.Dataset) -> xr.Dataset:
-    scores: dict[str, list[xr.DataArray]] = {"prior": [], "truth": []}
+def _best_classifier(model: Any, skies: xr.Dataset) -> xr.Dataset:
+    """The AUC of the exact signal probabilities, and of the attention on the same skies."""
+    scenario, attention = model.scenario, last_attention(model, skies).mean("head")
+    scores: dict[str, Any] = {"attention": attention, "prior": [], "truth": []}
     for k in range(skies.sizes["sky"]):
         sky = skies.isel(sky=k)
         likelihood = simulate.SkyLikelihood(scenario, sky)
@@ -85,7 +75,9 @@ def _best_classifier(scenario: simulate.SkyScenario, skies: xr.Dataset) -> xr.Da
         name: interpret.separation(np.array(rows), skies["is_signal"])
         for name, rows in scores.items()
     }
-    return stack(limits, "knowing")[["auc", "auc_low", "auc_high"]]
+    return stack(limits, "knowing")[["auc", "auc_low", "auc_high"]].assign_attrs(
+        skies=skies.sizes["sky"]
+    )
 
 
 def _images(scenario: simulate.SkyScenario, skies: xr.Dataset) -> xr.Dataset:
@@ -103,8 +95,8 @@ def _images(scenario: simulate.SkyScenario, skies: xr.Dataset) -> xr.Dataset:
     return xr.Dataset({name: ("image", values) for name, values in columns.items()}, names)
 
 
-def measure_attributions(model: Any, skies: xr.Dataset, seed: int) -> xr.Dataset:
-    """Rank the inputs by their part in the attention on the signal, trained and untrained."""
+def _attributions(model: Any, skies: xr.Dataset, seed: int) -> xr.Dataset:
+    """Rank the inputs by their part in the attention on the signal, or else in the first output."""
 
     def rank(network: Any) -> xr.Dataset:
         found = interpret.attributions(network, skies, draws=1, seed=seed)
@@ -118,50 +110,35 @@ def measure_attributions(model: Any, skies: xr.Dataset, seed: int) -> xr.Dataset
 
 
 def measure_posterior(model: Any, skies: xr.Dataset, size: Size, seed: int) -> Results:
-    """Check the network's posteriors, and compare the first few with the exact ones."""
-    scenario, widths, few = (
-        model.scenario,
-        prior_widths(model.scenario),
-        skies.isel(sky=slice(size.exact)),
-    )
-    posterior = training.predict(model, skies)
-    both = {
-        "network": model.sample(few, _EXACT_DRAWS),
-        "exact": simulate.exact_posterior(scenario, few, _EXACT_DRAWS, seed),
-    }
-    errors = [
-        ((p["coefficients"].mean("draw") - few["coefficients"]) / scenario.prior_width) ** 2
-        for p in both.values()
-    ]
-    ratio = stats.bootstrap(lambda ours, best: np.sqrt(ours.mean() / best.mean()), *errors)
-    compared = stack(
-        {name: interpret.contraction(p, few, widths) for name, p in both.items()}, "approach"
-    )
-
-    l, b = geometry.pixel_centres(3)
-    dec = geometry.galactic_to_equatorial(l, b)[1]
-    l, b = (angle[physics.observatory(scenario.site).exposure(dec) > 0] for angle in (l, b))
-    fields = {
-        "true": few["coefficients"][0],
-        "inferred": posterior["coefficients"][0].mean("draw"),
-        "base": 0 * scenario.prior_width,
-    }
-    ends = scenario.backtrack(l, b, TYPICAL_RIGIDITY, np.array(list(fields.values())))
-    deflections = xr.Dataset(
-        {
-            "l": ("ray", l),
-            "b": ("ray", b),
-            "l_out": (("field", "ray"), ends[0]),
-            "b_out": (("field", "ray"), ends[1]),
-        },
-        {"field": list(fields)},
-    )
-    return {
+    """Check the network's posteriors, and compare the first few with any exact ones."""
+    scenario, few = model.scenario, skies.isel(sky=slice(size.exact))
+    posterior, widths = training.predict(model, skies), scenario.parameter_widths
+    both = {"network": model.sample(few, size.draws)}
+    results = {
         "calibration": interpret.calibration(posterior, skies),
         "contraction": interpret.contraction(posterior, skies, widths),
-        "against_exact": compared.assign(ratio.variables("error_ratio")).assign_attrs(
-            skies=size.exact
-        ),
-        "example_posteriors": stack({name: p.isel(sky=0) for name, p in both.items()}, "approach"),
-        "deflections": deflections,
     }
+    if has_likelihood(model):
+        both["exact"] = simulate.exact_posterior(scenario, few, size.draws, seed)
+        means = (p["coefficients"].mean("draw") for p in both.values())
+        errors = [((mean - few["coefficients"]) / scenario.prior_width) ** 2 for mean in means]
+        ratio = stats.bootstrap(lambda ours, best: np.sqrt(ours.mean() / best.mean()), *errors)
+        compared = stack(
+            {n: interpret.contraction(p, few, widths) for n, p in both.items()}, "approach"
+        )
+        compared = compared.assign(ratio.variables("error_ratio"))
+        results["against_exact"] = compared.assign_attrs(skies=few.sizes["sky"])
+        inferred = posterior["coefficients"][0].mean("draw")
+        results["deflections"] = _deflections(scenario, few["coefficients"][0], inferred)
+    examples = stack({name: p.isel(sky=0) for name, p in both.items()}, "approach")
+    return results | {"example_posteriors": examples}
+
+
+def _deflections(scenario: simulate.SkyScenario, true: Any, inferred: Any) -> xr.Dataset:
+    l, b = geometry.pixel_centres(3)
+    seen = scenario.observatory.exposure(geometry.galactic_to_equatorial(l, b)[1]) > 0
+    fields = {"true": true, "inferred": inferred, "base": 0 * true}
+    ends = scenario.backtrack(l[seen], b[seen], TYPICAL_RIGIDITY, np.array(list(fields.values())))
+    rays = {"l": ("ray", l[seen]), "b": ("ray", b[seen])}
+    outside = {"l_out": (("field", "ray"), ends[0]), "b_out": (("field", "ray"), ends[1])}
+    return xr.Dataset({**rays, **outside}, {"field": list(fields)})

@@ -11,16 +11,21 @@ class Size:
 
     training: int
     test: int
-    """For maps, separation and calibration; a fifth of them for controls and limits."""
+    """For maps, separation and calibration; a fifth of them for the controls."""
     exact: int
     """For exact posteriors and attributions, which take seconds each."""
+    limit: int = 1_000
+    """Most skies for the best possible classifier."""
+    draws: int = 200
+    """Effective draws of an exact posterior."""
 
 
 PRESETS = {
-    "smoke": Size(training=256, test=30, exact=2),
-    "laptop": Size(training=40_000, test=1_000, exact=12),
+    "smoke": Size(training=256, test=30, exact=2, draws=50),
+    "laptop": Size(training=240_000, test=1_000, exact=12),
     "paper": Size(training=1_000_000, test=1_000, exact=50),
 }
+_PRETRAINED = Size(training=0, test=500, exact=2, limit=100, draws=100)
 
 
 @dataclass(frozen=True)
@@ -36,6 +41,10 @@ class Options:
     """Output folder; by default runs/attention-PRESET-SEED. An interrupted study resumes there."""
     real: Path | None = None
     """A list of Auger events. The study uses a scenario that matches it."""
+    data: Path | None = None
+    """A store or file of skies with true coefficients, in place of simulated ones."""
+    pretrained: bool = False
+    """Use the package's network, and train nothing."""
     skies: int | None = None
     """Training skies, in place of the preset's number."""
     depth: int = 1
@@ -46,12 +55,18 @@ class Options:
     @property
     def size(self) -> Size:
         """The preset, with the override."""
+        if self.data and self.real:
+            raise ValueError("--real makes its own scenario, and so cannot be combined with --data")
+        if self.pretrained:
+            changed = (self.depth, self.directions) != (1, "sky") or self.preset == "paper"
+            if changed or self.data or self.skies:
+                raise ValueError("--pretrained takes no options of the training")
+            return _PRETRAINED
         size = PRESETS[self.preset]
         return size if self.skies is None else replace(size, training=self.skies)
 
     @property
     def folder(self) -> Path:
         """Where the study is written."""
-        return self.out or Path(
-            "runs", f"attention-{self.preset}-{self.seed}" + "-real" * bool(self.real)
-        )
+        name = "pretrained" if self.pretrained else self.data.stem if self.data else self.preset
+        return self.out or Path("runs", f"attention-{name}-{self.seed}" + "-real" * bool(self.real))

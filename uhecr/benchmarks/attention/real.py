@@ -9,23 +9,21 @@ from scipy.stats import spearmanr
 
 from uhecr import geometry, interpret, simulate, stats
 from uhecr.benchmarks.attention.measurements import last_attention
+from uhecr.benchmarks.attention.options import Size
 from uhecr.benchmarks.study import Results, stack
 
 _FRACTION_PRIOR = (0.0, 0.2)
-_EVIDENCE_DRAWS = 256
 
 
 def matching_scenario(events: xr.Dataset, **settings: Any) -> simulate.SkyScenario:
     """Return a scenario with a list's threshold and size, and an unknown signal fraction."""
-    scenario = simulate.SkyScenario(
+    return simulate.SkyScenario(
         threshold=float(events["energy"].min()),
         n_particles=events.sizes["particle"],
         signal_fraction=_FRACTION_PRIOR,
         with_xmax=False,
         **settings,
     )
-    scenario.require_match(events)
-    return scenario
 
 
 def _descriptors(skies: xr.Dataset) -> xr.DataArray:
@@ -45,18 +43,20 @@ def _descriptors(skies: xr.Dataset) -> xr.DataArray:
     )
 
 
-def measure_real(model: Any, events: xr.Dataset, skies: xr.Dataset, seed: int) -> Results:
+def measure_real(
+    model: Any, events: xr.Dataset, skies: xr.Dataset, size: Size, seed: int
+) -> Results:
     """Apply network and exact likelihood to a list, and calibrate both on simulated skies."""
     scenario, real = model.scenario, events.expand_dims("sky")
     posteriors = {
-        "network": model.sample(real),
-        "exact": simulate.exact_posterior(scenario, real, 512, seed),
+        "network": model.sample(real, 2 * size.draws),
+        "exact": simulate.exact_posterior(scenario, real, 2 * size.draws, seed),
     }
     exact, attention = posteriors["exact"].isel(sky=0), last_attention(model, real)
     likelihood = simulate.SkyLikelihood(scenario, events)
     chances = [
         likelihood.signal_probability(exact["coefficients"][:, k], exact["signal_fraction"][k])
-        for k in range(100)
+        for k in range(size.draws // 2)
     ]
     per_event = events.assign(
         attention=("particle", attention[0].mean("head").values),
@@ -81,7 +81,7 @@ def measure_real(model: Any, events: xr.Dataset, skies: xr.Dataset, seed: int) -
     )
 
     isotropic = replace(scenario, signal_fraction=0.0).sample(skies.sizes["sky"], seed + 1)
-    statistics = {"exact": _log_evidence(scenario, real, isotropic, seed)}
+    statistics = {"exact": _log_evidence(scenario, real, isotropic, size.draws, seed)}
     statistics["network"] = np.concatenate(
         [model.sample(s, 64)["signal_fraction"].mean("draw") for s in (real, isotropic)]
     )
@@ -102,14 +102,14 @@ def measure_real(model: Any, events: xr.Dataset, skies: xr.Dataset, seed: int) -
 
 
 def _log_evidence(
-    scenario: simulate.SkyScenario, real: xr.Dataset, isotropic: xr.Dataset, seed: int
+    scenario: simulate.SkyScenario, real: xr.Dataset, isotropic: xr.Dataset, draws: int, seed: int
 ) -> np.ndarray:
     """The likelihood ratio to isotropy, averaged over one set of draws from the prior."""
-    normal = np.random.default_rng(seed).standard_normal((_EVIDENCE_DRAWS, scenario.n_parameters))
+    normal = np.random.default_rng(seed).standard_normal((draws, scenario.n_parameters))
     skies = [
         real.isel(sky=0),
-        *(isotropic.isel(sky=k) for k in range(min(isotropic.sizes["sky"], 199))),
+        *(isotropic.isel(sky=k) for k in range(min(isotropic.sizes["sky"], draws - 1))),
     ]
     likelihoods = [simulate.SkyLikelihood(scenario, sky) for sky in skies]
     values = simulate.log_likelihoods(likelihoods, *scenario.from_standard(normal))
-    return np.logaddexp.reduce(values, axis=1) - np.log(_EVIDENCE_DRAWS)
+    return np.logaddexp.reduce(values, axis=1) - np.log(draws)

@@ -1,11 +1,9 @@
 """The attention study's report."""
 
-import numpy as np
 import xarray as xr
 
-from uhecr import geometry, plot
+from uhecr import plot
 from uhecr.benchmarks.attention import findings
-from uhecr.benchmarks.attention.measurements import TYPICAL_RIGIDITY
 from uhecr.benchmarks.study import Results, quote
 
 
@@ -16,83 +14,87 @@ def introduction(report: plot.Report, results: Results) -> None:
     report.text(
         "This repeats section 3 of arXiv:2505.21042. The Nyströmformer with eight heads, the "
         "flow, and the definitions of the maps and of the separation are the paper's. The "
-        "field's parametrisation, the parametric simulator, the network's details, the controls "
-        f"and the exact limit are ours. The network was trained on {headline['training_skies']:,} "
-        "skies, and never told which particles are signal."
+        "network's details and the controls are ours"
+        + ", as are the parametric simulator, its field and the exact limit"
+        * ("sources" in results)
+        + f". The network was trained on {headline['training_skies']:,} skies, and never told "
+        "which particles are signal."
     )
     report.table(
         headline["claims"],
         "The paper's claims. Intervals are over test skies, for this one training.",
     )
-    ax = plot.mark_sources(results["sources"], plot.particles(results["example"]))
-    report.figure(
-        "sky", ax, "The paper's Fig. 5: sources, signal by energy, and background in grey."
-    )
+    ax = plot.particles(results["example"])
+    if "sources" in results:
+        plot.mark_sources(results["sources"], ax)
+    report.figure("sky", ax, "The paper's Fig. 5: one sky, with any known background in grey.")
 
 
-def attention(report: plot.Report, results: Results) -> None:
-    """Show the maps, the separation and the attributions, each beside its controls."""
-    maps, heads, images = results["maps"], results["heads"], results["images"]
+def maps(report: plot.Report, results: Results) -> None:
+    """Show where each head looks, beside the controls."""
+    found, heads = results["maps"], results["heads"].sel(run="trained")
     report.heading("Where the heads look")
-    figure = plot.attention_maps(maps.sel(run="trained"), results["sources"])
-    for ax in figure.axes[:-1]:
-        plot.mark_sources(
-            images, ax, marker="o", s=60, color="none", edgecolors="cyan", linewidths=1.2
+    figure = plot.attention_maps(found.sel(run="trained"), results.get("sources"))
+    caption = f"The paper's Fig. 6, over {int(found['skies'].max()):,} skies."
+    if images := results.get("images"):
+        for ax in figure.axes[:-1]:
+            plot.mark_sources(
+                images, ax, marker="o", s=60, color="none", edgecolors="cyan", linewidths=1.2
+            )
+        shares = zip(images["name"].values, images["share"].values, strict=True)
+        caption += (
+            " Stars are sources. Circles mark the densest deflected image of those that give the "
+            f"most signal: {', '.join(f'{name} ({share:.0%})' for name, share in shares)}."
         )
-    brightest = ", ".join(
-        f"{n} ({share:.0%})"
-        for n, share in zip(images["name"].values, images["share"].values, strict=True)
-    )
-    report.figure(
-        "attention_maps",
-        figure,
-        f"The paper's Fig. 6, over {int(maps['skies'].max()):,} skies. Stars are sources. Circles "
-        f"mark the densest deflected image of those that give the most signal: {brightest}.",
-    )
-    rows = []
-    for head in heads["head"].values:
-        ours, split = (
-            heads.sel(run="trained", head=head),
-            results["separation"].sel(run="trained", head=head),
-        )
-        rows.append(
-            {
-                "Head": head,
-                "Peak l, b": f"{ours['peak_l']:.0f}°, {ours['peak_b']:.0f}°",
-                "Nearest source": ours["nearest_source"].item(),
-                "Its distance": f"{ours['source_distance']:.0f}°",
-                "Concentration": quote(ours, "concentration"),
-                "p": f"{ours['p_value']:.2g}",
-                "Signal / background": quote(split, "ratio"),
-                "Signal / matched": quote(split, "matched_ratio"),
-                "AUC": quote(split, "auc", 3),
-            }
-        )
+    report.figure("attention_maps", figure, caption)
     report.table(
-        rows,
+        [_head_row(results, head) for head in heads["head"].values],
         "Matched background lies where the signal lies, at the same energy; what is left of the "
         "ratio is owed to Xmax, and to partners that are not exactly alike. Nyström attention is "
-        f"approximate: up to {float(heads['negative_tokens'].sel(run='trained').max()):.1%} of a "
-        "head's column sums are negative, and its total-variation distance from exact softmax on "
-        f"the same weights is up to {float(results['approximation']['distance'].max()):.2f}.",
+        f"approximate: up to {float(heads['negative_tokens'].max()):.1%} of a head's column sums "
+        "are negative, and its total-variation distance from exact softmax on the same weights is "
+        f"up to {float(results['approximation']['distance'].max()):.2f}.",
     )
+    _controls(report, found)
 
+
+def _head_row(results: Results, head: int) -> dict[str, str]:
+    ours = results["heads"].sel(run="trained", head=head)
+    row = {"Head": str(head), "Peak l, b": f"{ours['peak_l']:.0f}°, {ours['peak_b']:.0f}°"}
+    if "nearest_source" in ours:
+        row["Nearest source"] = ours["nearest_source"].item()
+        row["Its distance"] = f"{ours['source_distance']:.0f}°"
+    row |= {"Concentration": quote(ours, "concentration"), "p": f"{ours['p_value']:.2g}"}
+    if "separation" in results:
+        split = results["separation"].sel(run="trained", head=head)
+        row["Signal / background"] = quote(split, "ratio")
+        row["Signal / matched"] = quote(split, "matched_ratio")
+        row["AUC"] = quote(split, "auc", 3)
+    return row
+
+
+def _controls(report: plot.Report, maps: xr.Dataset) -> None:
     mean = maps["attention"].mean("head").assign_attrs(maps["attention"].attrs)
-    figure, axes = plot.sky_panels(1, 3, width=3.4)
+    figure, axes = plot.sky_panels(1, mean.sizes["run"], width=3.4)
     low, high = max(float(mean.min()), float(mean.max()) / 300), float(mean.max())
     for ax, run in zip(axes, mean["run"].values, strict=True):
         plot.healpix_map(
             mean.sel(run=run).clip(min=low), ax, norm="log", cmap="magma", vmin=low, vmax=high
         ).set_title(run)
-    alike = float(xr.corr(mean.sel(run="trained"), mean.sel(run="isotropic")))
-    report.figure(
-        "controls",
-        figure,
-        "The mean over heads, beside that of untrained weights, and of the trained network on "
-        f"skies without any signal. The first and the last correlate at {alike:.2f}: to that "
-        "extent a map shows where the network has learned to look, and not what it has found.",
-    )
+    caption = "The mean over heads, beside that of untrained weights."
+    if "isotropic" in mean["run"]:
+        alike = float(xr.corr(mean.sel(run="trained"), mean.sel(run="isotropic")))
+        caption += (
+            " The last is the trained network on skies without any signal. It correlates with the "
+            f"first at {alike:.2f}: to that extent a map shows where the network has learned to "
+            "look, and not what it has found."
+        )
+    report.figure("controls", figure, caption)
 
+
+def separation(report: plot.Report, results: Results) -> None:
+    """Show the attention on signal and background, and the best possible classifier."""
+    heads = results["separation"]
     report.heading("Signal and background")
     figure, axes = plot.panels(2, -(-heads.sizes["head"] // 2), size=(2.6, 2.3))
     for ax, head in zip(axes, heads["head"].values, strict=False):
@@ -110,142 +112,27 @@ def attention(report: plot.Report, results: Results) -> None:
     labelled = {
         "Attention, mean of the heads": results["all_heads"].sel(run="trained"),
         "The same, untrained": results["all_heads"].sel(run="untrained"),
-        "Exact signal probability, averaged over the prior": results["best_classifier"].sel(
-            knowing="prior"
-        ),
-        "Exact signal probability, at the true coefficients": results["best_classifier"].sel(
-            knowing="truth"
-        ),
     }
+    if limit := results.get("best_classifier"):
+        labelled[f"Attention, on the first {limit.attrs['skies']:,} skies"] = limit.sel(
+            knowing="attention"
+        )
+        labelled["There, the exact signal probability over the prior"] = limit.sel(knowing="prior")
+        labelled["The same, at the true coefficients"] = limit.sel(knowing="truth")
     report.table(
         [{"Score": name, "AUC": quote(r, "auc", 3)} for name, r in labelled.items()],
         "Attention against the limit.",
     )
+
+
+def attributions(report: plot.Report, results: Results) -> None:
+    """Show the ranking of the inputs."""
+    what = "the attention on the signal" if "separation" in results else "the first coefficient"
     ax = plot.intervals(results["attributions"], "importance", "weights")
     report.figure(
         "attributions",
         ax,
-        "Integrated gradients of the attention on the signal, from a baseline in which those "
-        "particles are background ones. They converge within "
+        f"Integrated gradients of {what}, from a baseline in which the particles are "
+        "random background ones. They converge within "
         f"{float(results['attributions']['convergence_error'].max()):.1%}.",
     )
-
-
-def posterior(report: plot.Report, results: Results) -> None:
-    """Show the calibration, and the network beside the exact posterior."""
-    calibration, compared = results["calibration"], results["against_exact"]
-    report.heading("Is the posterior right?")
-    smallest, tests = float(calibration["p_value"].min()), calibration.sizes["parameter"]
-    report.text(
-        f"The smallest p-value for uniform ranks among {tests} parameters is {smallest:.2g}, and "
-        f"that of the joint ranks {float(calibration['joint_p_value']):.2g}. After allowing for "
-        "the number of tests, the posterior "
-        + (
-            "passes"
-            if min(smallest, float(calibration["joint_p_value"])) * (tests + 1) > 0.05
-            else "is measurably miscalibrated"
-        )
-        + " at the 5% level."
-    )
-    ranks = {
-        str(name): calibration["rank"].sel(parameter=name)
-        for name in calibration["parameter"].values
-    }
-    figure, axes = plot.panels(-(-(tests + 1) // 5), 5, size=(2.0, 1.8), sharey=True)
-    for ax, (name, rank) in zip(
-        axes, (ranks | {"joint": calibration["joint_rank"]}).items(), strict=False
-    ):
-        plot.rank_histogram(rank, ax).set_title(name)
-    for ax in axes[tests + 1 :]:
-        ax.set_visible(False)
-    report.figure(
-        "ranks",
-        figure,
-        "Ranks of the truth; 95% of the bins of a calibrated posterior lie in the band.",
-    )
-    figure, axes = plot.panels(1, 2, size=(4.4, 3.2))
-    plot.coverage(calibration, axes[0])
-    plot.intervals(compared, "width", "approach", axes[1]).set(
-        xlim=(0, 1.1), xlabel="Posterior width / prior width"
-    )
-    report.figure(
-        "coverage",
-        figure,
-        f"Expected coverage, and the contraction from the prior on {compared.attrs['skies']} "
-        "skies.",
-    )
-    rows = [
-        {
-            "Posterior": name,
-            "Error / prior width": quote(r, "total_error"),
-            "Width / prior width": quote(r, "total_width"),
-        }
-        for name, r in (
-            ("Network, all test skies", results["contraction"]),
-            *(
-                (f"{m.capitalize()}, {compared.attrs['skies']} skies", compared.sel(approach=m))
-                for m in ("network", "exact")
-            ),
-        )
-    ]
-    report.table(rows, "Root mean squares over skies and parameters.")
-    examples = {
-        str(m): results["example_posteriors"].sel(approach=m)
-        for m in results["example_posteriors"]["approach"].values
-    }
-    report.figure(
-        "corner",
-        plot.corner(examples, results["example"]),
-        "The first test sky: 68% and 95% contours.",
-    )
-
-    rays, ax = results["deflections"], plot.sky_panels(width=8)[1][0]
-    for field, colour in (("base", "0.75"), ("true", "black"), ("inferred", "C0")):
-        ends = rays.sel(field=field)
-        plot.deflection_arrows(
-            rays["l"], rays["b"], *_shortened(ends), ax, color=colour, lw=1.1, label=field
-        )
-    ax.legend(loc="lower right", fontsize="small")
-    report.figure(
-        "deflections",
-        ax,
-        f"The first quarter of the deflections at {TYPICAL_RIGIDITY:g} EV in that sky: "
-        "unmodified, true, and at the posterior mean.",
-    )
-
-
-def _shortened(rays: xr.Dataset) -> tuple[np.ndarray, np.ndarray]:
-    """Bisect each arc twice, so that neighbouring ones do not tangle."""
-    rays = rays.fillna({"l_out": rays["l"], "b_out": rays["b"]})
-    start, ends = (
-        geometry.to_vectors(rays["l"], rays["b"]),
-        (rays["l_out"].values, rays["b_out"].values),
-    )
-    for _ in range(2):
-        ends = geometry.to_angles(start + geometry.to_vectors(*ends))
-    return ends
-
-
-def experiments(report: plot.Report, results: Results) -> None:
-    """Show the baselines, and what a wrong simulation does."""
-    report.heading("Baselines, and other truths")
-    captions = {
-        "summary": ("baselines", "Summaries of the sky at equal training time."),
-        "truth": (
-            "other_truths",
-            "The same network on skies that differ from its training. With another base field "
-            "the coefficients describe a modification of that field.",
-        ),
-    }
-    for dimension, (name, caption) in captions.items():
-        rows = []
-        for entry in results[name][dimension].values:
-            part = results[name].sel({dimension: entry})
-            cells = {
-                "Error / prior width": quote(part, "total_error"),
-                "Width / prior width": quote(part, "total_width"),
-                "68% coverage": quote(part, "coverage"),
-            }
-            seen = {"Skies seen": f"{int(part['skies_seen']):,}"} if "skies_seen" in part else {}
-            rows.append({dimension.capitalize(): entry} | cells | seen)
-        report.table(rows, caption)

@@ -1,66 +1,16 @@
-"""Run the symmetry study."""
+"""The symmetry study's command."""
 
-from uhecr import data, geometry, plot
-from uhecr.benchmarks.study import Study, run_command, stack
-from uhecr.benchmarks.symmetry import (
-    findings,
-    report,
-    report_attributions,
-    report_experiments,
-    report_real,
-)
-from uhecr.benchmarks.symmetry.experiments import further_experiments
-from uhecr.benchmarks.symmetry.measurements import measure, measure_attributions, measure_real
+from uhecr.benchmarks.command import parse, run_command
 from uhecr.benchmarks.symmetry.options import Options
-from uhecr.benchmarks.symmetry.runs import Trainer
 
 
-def run(options: Options) -> None:
-    """Train, measure, and write the study's folder."""
-    size, real = options.size, None
-    # Inputs are read first, so that a wrong path costs no training time.
-    given = data.open(options.data) if options.data else None
-    if options.real:
-        window = (
-            {} if given is None else {"grid": geometry.as_layout(given), "bins": given.sizes["bin"]}
-        )
-        real = data.read_auger_events(options.real, **window)  # type: ignore[arg-type]
-    configuration = {
-        "study": "symmetry",
-        "preset": options.preset,
-        "seed": options.seed,
-        "events": size.events,
-        "epochs": size.epochs,
-        "data": None if given is None else data.fingerprint(given),
-    }
-    study = Study(options.folder, configuration)
-    trainer = Trainer(study, options, given)
-    seeds = range(options.seed, options.seed + size.seeds)
-    by_seed = {seed: measure(trainer, seed) for seed in seeds}
-    results = {
-        name: stack({seed: found[name] for seed, found in by_seed.items()}, "seed")
-        for name in by_seed[options.seed]
-    }
-    results["attributions"] = measure_attributions(trainer)
-    if options.preset == "paper" and given is None:
-        results |= further_experiments(trainer, seeds)
-    if real is not None:
-        results |= measure_real(trainer, real)
+def main() -> None:
+    """Read the command line before the slow imports, and run the study."""
+    options = parse(Options, None, prog="python -m uhecr.benchmarks.symmetry")
+    from uhecr.benchmarks.symmetry.steps import run
 
-    study.say("Drawing")
-    page = plot.Report("Did the Transformer learn the symmetry?", study.folder)
-    with plot.style():
-        report.introduction(page, results, simulated=given is None)
-        report.encodings(page, results)
-        report.networks(page, results)
-        report_attributions.attributions(page, results)
-        if "experiments/sector" in results:
-            report_experiments.further_experiments(page, results)
-        if real is not None:
-            report_real.real_showers(page, results)
-    page.write()
-    study.finish(results, findings.summary(results), findings.model_rows(results))
+    run(options)
 
 
 if __name__ == "__main__":
-    run_command(Options, run)
+    run_command(main)

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import numpy as np
 import xarray as xr
 
 from uhecr import stats
@@ -61,6 +62,13 @@ def verdict(orbits: xr.Dataset, intervention: xr.Dataset) -> tuple[bool, str]:
     return learned, " ".join(sentences)
 
 
+def conclusion(results: Results) -> tuple[bool | None, str]:
+    """Return the :func:`verdict`, or that the array has no symmetry to learn."""
+    if "orbits" not in results:
+        return None, "The array has no symmetry, so the maps are drawn without tests of one."
+    return verdict(results["orbits"], results["intervention"])
+
+
 def inner_orbits(test: xr.Dataset) -> dict[str, str]:
     """Return table cells of one orbit test: its score, and the cosines of the inner orbits."""
     cells = {"Score": quote(test, "score")}
@@ -83,6 +91,8 @@ def in_units(result: xr.Dataset, name: str) -> str:
     unit = str(result["unit"].values)
     if unit == "relative":
         return quote(result, name, 1, 100) + " %"
+    if unit == "1":  # a user's own target, of any size
+        return quote(result, name, max(1, 2 - int(np.log10(float(result["resolution"]) + 1e-9))))
     return f"{quote(result, name, 1)} {unit.replace('cm2', 'cm²')}"
 
 
@@ -104,16 +114,15 @@ def accuracy_rows(accuracy: xr.Dataset) -> list[dict[str, str]]:
 
 def model_rows(results: Results) -> list[dict[str, str]]:
     """Return the short comparison of the models on the first target."""
-    accuracy, error, cost = (
-        over_seeds(results[name]) for name in ("accuracy", "equivariance", "cost")
-    )
+    accuracy, cost = (over_seeds(results[name]) for name in ("accuracy", "cost"))
     target, rows = str(results["residuals"]["target"].values[0]), []
     for model in map(str, accuracy["model"].values):
         cell, cells = accuracy.sel(model=model, target=target), ["–"] * 4
         if model in cost["model"]:
             spent = cost.sel(model=model)
-            cells = [f"{float(error['error'].sel(model=model, target=target)):.2g}"]
-            cells += [
+            if error := results.get("equivariance"):
+                cells[0] = f"{float(error['error'].sel(model=model, target=target).mean()):.2g}"
+            cells[1:] = [
                 f"{float(spent[name]):,.0f}" for name in ("weights", "events_seen", "seconds")
             ]
         rows.append(
@@ -140,19 +149,21 @@ def summary(results: Results) -> dict[str, Any]:
     def by_model_and_target(result: xr.Dataset) -> dict[str, Any]:
         return {str(m): plain(result.sel(model=m), "target") for m in result["model"].values}
 
-    orbits = results["orbits"]
-    learned, words = verdict(orbits, results["intervention"])
+    learned, words = conclusion(results)
     headline: dict[str, Any] = {
         "symmetry_learned": learned,
         "verdict": words,
-        "seeds": orbits["seed"].values.tolist(),
-        **{str(name): float(value) for name, value in gap_to_shuffled(orbits).items()},
-        "orbits": plain(averaged("orbits").drop_dims(["permutation", "other_orbit"]), "run"),
-        "intervention": plain(averaged("intervention"), "intervention"),
+        "seeds": results["cost"]["seed"].values.tolist(),
         "accuracy": by_model_and_target(averaged("accuracy")),
-        "equivariance": by_model_and_target(averaged("equivariance").drop_dims("symmetry")),
         "cost": plain(averaged("cost"), "model"),
     }
+    if orbits := results.get("orbits"):
+        headline |= {
+            **{str(name): float(value) for name, value in gap_to_shuffled(orbits).items()},
+            "orbits": plain(averaged("orbits").drop_dims(["permutation", "other_orbit"]), "run"),
+            "intervention": plain(averaged("intervention"), "intervention"),
+            "equivariance": by_model_and_target(averaged("equivariance").drop_dims("symmetry")),
+        }
     if real := group(results, "real"):
         compared = [name for name in ("energy", "xmax") if name in real]
         headline["real"] = {n: plain(real[n], "model") for n in compared}

@@ -10,8 +10,6 @@ from uhecr import interpret, simulate, stats, training
 from uhecr.benchmarks.study import stack
 from uhecr.benchmarks.symmetry.runs import Run, Trainer
 
-_EQUIVARIANCE_EVENTS = 500
-_INTERVENTION_EVENTS = 2000
 _ATTRIBUTED_EVENTS = 64
 
 
@@ -23,20 +21,25 @@ def measure(trainer: Trainer, seed: int) -> dict[str, xr.Dataset]:
     encodings = {name: run.model.positional_encoding for name, run in transformers.items()}
     cosine = stack({n: interpret.cosine_similarity(e, grid) for n, e in encodings.items()}, "run")
     predictions = _predictions(trainer, networks, test)
-    few, some = (test.isel(event=slice(n)) for n in (_EQUIVARIANCE_EVENTS, _INTERVENTION_EVENTS))
     residuals = stack({n: interpret.residuals(p, test) for n, p in predictions.items()}, "model")
-    return {
+    results = {
         "cosine": cosine.to_dataset(),
-        "orbits": stack({n: interpret.orbit_test(e, grid) for n, e in encodings.items()}, "run"),
-        "growth": stack({n: _growth(r, grid) for n, r in transformers.items() if r.history}, "run"),
-        "intervention": interpret.encoding_intervention(networks["transformer"].model, some),
         "accuracy": stack(
             {n: interpret.accuracy(p, test) for n, p in predictions.items()}, "model"
         ),
         "residuals": residuals,
-        "gain": _gain_over_classical(residuals),
-        "equivariance": _equivariance(networks, few),
         "cost": stack({name: _cost(run) for name, run in networks.items()}, "model"),
+    }
+    if "classical" in predictions:
+        results["gain"] = _gain_over_classical(residuals)
+    if not grid.has_orbits:
+        return results
+    few, some = (test.isel(event=slice(trainer.size.test_events // n)) for n in (8, 2))
+    return results | {
+        "orbits": stack({n: interpret.orbit_test(e, grid) for n, e in encodings.items()}, "run"),
+        "growth": stack({n: _growth(r, grid) for n, r in transformers.items() if r.history}, "run"),
+        "intervention": interpret.encoding_intervention(networks["transformer"].model, some),
+        "equivariance": _equivariance(networks, few),
     }
 
 
@@ -44,7 +47,8 @@ def _predictions(
     trainer: Trainer, networks: Mapping[str, Run], showers: xr.Dataset
 ) -> dict[str, xr.Dataset]:
     predictions = {name: training.predict(run.model, showers) for name, run in networks.items()}
-    return predictions | {"classical": trainer.classical.predict(showers)}
+    classical = trainer.classical
+    return predictions | ({"classical": classical.predict(showers)} if classical else {})
 
 
 def _equivariance(networks: Mapping[str, Run], showers: xr.Dataset) -> xr.Dataset:
@@ -53,11 +57,11 @@ def _equivariance(networks: Mapping[str, Run], showers: xr.Dataset) -> xr.Datase
 
 
 def _growth(run: Run, grid: Any) -> xr.Dataset:
-    tests = [
-        interpret.orbit_test(e, grid, permutations=1) for e in run.history["positional_encoding"]
-    ]
-    scores = xr.concat([test[["score", "score_low", "score_high"]] for test in tests], "record")
-    return scores.assign(events_seen=run.history["examples"], loss=run.history["loss"])
+    scores, names = run.history, ["score", "score_low", "score_high"]
+    if "score" not in scores:  # a pretrained model's card has the scores, and not the encodings
+        tests = (interpret.orbit_test(e, grid, 1)[names] for e in scores["positional_encoding"])
+        scores = xr.concat(list(tests), "record")
+    return scores[names].assign(events_seen=run.history["examples"], loss=run.history["loss"])
 
 
 def _gain_over_classical(residuals: xr.Dataset) -> xr.Dataset:
@@ -97,10 +101,9 @@ def measure_attributions(trainer: Trainer) -> xr.Dataset:
 
     def summarise(model: Any) -> xr.Dataset:
         found = interpret.attributions(model, showers)
-        means = {
-            "by_sensor": found["total"].fillna(0).mean("event"),
-            "by_bin": found["trace"].sum("sensor").mean("event"),
-        }
+        means = {"by_sensor": found["total"].fillna(0).mean("event")}
+        if "trace" in found:
+            means["by_bin"] = found["trace"].sum("sensor").mean("event")
         kept = found[["importance", "importance_low", "importance_high"]]
         kept = kept.assign(convergence_error=found["convergence_error"].max())
         return kept.assign({n: m.assign_attrs(long_name="Attribution") for n, m in means.items()})
@@ -109,9 +112,11 @@ def measure_attributions(trainer: Trainer) -> xr.Dataset:
     found = stack(
         {n: interpret.against_untrained(summarise, r.model) for n, r in networks.items()}, "model"
     )
-    mean_trace = showers["trace"].where(~showers["saturated"], 0).sum("sensor").mean("event")
+    if "trace" in showers:
+        usable = showers["trace"].where(~showers["saturated"], 0)
+        found["mean_trace"] = usable.sum("sensor").mean("event")
     attrs = {"target": trainer.targets[0], "events": showers.sizes["event"]}
-    return found.assign(mean_trace=mean_trace).assign_attrs(attrs)
+    return found.assign_attrs(attrs)
 
 
 def measure_real(trainer: Trainer, real: xr.Dataset) -> dict[str, xr.Dataset]:
@@ -119,8 +124,8 @@ def measure_real(trainer: Trainer, real: xr.Dataset) -> dict[str, xr.Dataset]:
     trainer.study.say("Applying the networks to the real showers")
     networks = trainer.networks(trainer.seed)
     predictions = _predictions(trainer, networks, real)
-    for name in ("in_range", "out_of_range"):  # the calibration saw the same showers
-        predictions["classical"][name] = predictions["transformer"][name]
+    if "classical" in predictions:  # the calibration saw the same showers
+        predictions["classical"].update(predictions["transformer"][["in_range", "out_of_range"]])
     vertical = real["zenith"].values < 60
     events = real.drop_dims("sensor")
     shown = np.argsort(real["zenith"].values)[np.unique([0, len(vertical) // 2, len(vertical) - 1])]

@@ -20,6 +20,7 @@ PRESETS = {
     "laptop": Size(events=80_000, epochs=1.5, test_events=4_000, seeds=1),
     "paper": Size(events=400_000, epochs=1, test_events=10_000, seeds=5),
 }
+_PRETRAINED = Size(events=4_000, epochs=1, test_events=1_000, seeds=1)  # events to calibrate on
 
 
 @dataclass(frozen=True)
@@ -36,7 +37,11 @@ class Options:
     out: Path | None = None
     """Output folder; by default runs/symmetry-PRESET-SEED. An interrupted study resumes there."""
     data: Path | None = None
-    """A store of showers to train and test on, in place of simulated ones."""
+    """A store or file of showers to train and test on, in place of simulated ones."""
+    targets: tuple[str, ...] | None = None
+    """What to predict; by default Xmax, muon number and energy, or the data's own targets."""
+    pretrained: bool = False
+    """Use the package's networks, and train nothing."""
     real: Path | None = None
     """Auger events (zip, folder or JSON file) to apply the networks to."""
     events: int | None = None
@@ -48,6 +53,10 @@ class Options:
     def size(self) -> Size:
         """The preset, with the overrides."""
         given = {name: getattr(self, name) for name in ("events", "epochs", "seeds")}
+        if self.pretrained:
+            if any(given.values()) or self.data or self.targets or self.preset == "paper":
+                raise ValueError("--pretrained takes no options of the training")
+            return _PRETRAINED
         size = replace(PRESETS[self.preset], **{k: v for k, v in given.items() if v is not None})
         if size.events < 500 or not size.epochs > 0 or size.seeds < 1 or self.seed < 0:
             raise ValueError(
@@ -59,4 +68,5 @@ class Options:
     @property
     def folder(self) -> Path:
         """Where the study is written."""
-        return self.out or Path("runs", f"symmetry-{self.preset}-{self.seed}")
+        name = "pretrained" if self.pretrained else self.data.stem if self.data else self.preset
+        return self.out or Path("runs", f"symmetry-{name}-{self.seed}")

@@ -11,9 +11,8 @@ from uhecr.benchmarks.symmetry.measurements import over_seeds
 
 def introduction(report: plot.Report, results: Results, simulated: bool) -> None:
     """State the verdict, and what it rests on."""
-    orbits = results["orbits"]
-    report.text(findings.verdict(orbits, results["intervention"])[1], lead=True)
-    seeds = orbits.sizes["seed"]
+    report.text(findings.conclusion(results)[1], lead=True)
+    seeds = results["cost"].sizes["seed"]
     report.text(
         "This repeats section 2 of arXiv:2505.21042. The 130 latent values, the trainable "
         "positional encoding and the cosine maps are the paper's. The training settings, the "
@@ -35,14 +34,20 @@ def introduction(report: plot.Report, results: Results, simulated: bool) -> None
 
 
 def encodings(report: plot.Report, results: Results) -> None:
-    """Show the cosine maps, the orbit tests and the intervention."""
-    orbits, cosine = results["orbits"], results["cosine"]["cosine"].isel(seed=0)
+    """Show the cosine maps and, if the array has a symmetry, the tests."""
+    cosine = results["cosine"]["cosine"].isel(seed=0)
     report.heading("Positional encodings")
     report.figure(
         "cosine_similarity",
         plot.cosine_panels(cosine.sel(run="transformer")),
         "The paper's Fig. 3: the cosine between the encoding of the red sensor and all others.",
     )
+    if "orbits" in results:
+        _orbit_tests(report, results, cosine)
+
+
+def _orbit_tests(report: plot.Report, results: Results, cosine: xr.DataArray) -> None:
+    orbits, neighbour = results["orbits"], int((cosine["orbit"] == 1).argmax("sensor"))
     radii = ", ".join(f"{radius:.0f}" for radius in orbits["radius"].values[1:4])
     report.table(
         findings.orbit_rows(orbits),
@@ -56,7 +61,9 @@ def encodings(report: plot.Report, results: Results) -> None:
     figure, axes = plot.panels(2, len(runs), size=(2.4, 2.2))
     pairs = orbits["pair_cosine"].isel(seed=0)
     for ax, below, run in zip(axes, axes[len(runs) :], runs, strict=False):
-        plot.hex_map(cosine.sel(run=run).isel(reference=1), ax, colorbar=False).set_title(run)
+        plot.hex_map(cosine.sel(run=run).isel(reference=neighbour), ax, colorbar=False).set_title(
+            run
+        )
         image = below.imshow(pairs.sel(run=run), vmin=-1, vmax=1, origin="lower")
         below.set(xlabel="Orbit", ylabel="Orbit")
         below.locator_params(integer=True)
@@ -86,20 +93,10 @@ def encodings(report: plot.Report, results: Results) -> None:
 
 def networks(report: plot.Report, results: Results) -> None:
     """Compare the networks with each other and with the classical reconstruction."""
-    accuracy, gain, error = (
-        over_seeds(results[name]) for name in ("accuracy", "gain", "equivariance")
-    )
+    accuracy, trained = over_seeds(results["accuracy"]), results["cost"]["model"].values
     report.heading("Networks at equal training time")
-    first = gain.isel(target=0)
-    margins = [
-        f"{model} by {quote(first.sel(model=model), 'gain')}"
-        + ("" if first["gain_low"].sel(model=model) > 0 else ", which is no clear gain")
-        for model in first["model"].values
-    ]
-    report.text(
-        f"On the same test showers, the resolution of {first['target'].item()} is better than the "
-        f"classical reconstruction's for: {'; '.join(margins)}."
-    )
+    if "gain" in results:
+        report.text(_against_classical(over_seeds(results["gain"]).isel(target=0)))
     report.table(
         findings.model_rows(results),
         "The equivariance error is the root-mean-square change of the prediction, in the target's "
@@ -114,20 +111,34 @@ def networks(report: plot.Report, results: Results) -> None:
     for ax, target in zip(axes, accuracy["target"].values, strict=True):
         part = accuracy.sel(target=target)
         plot.intervals(part, "resolution", ax=ax)
-        ax.set_xlabel(f"Resolution of {target} [{part['unit'].item()}]")
+        ax.set_xlabel(f"Resolution of {target} [{part['unit'].item()}]", parse_math=False)
     report.figure("resolution", figure, "Resolutions on the test showers.")
 
     residuals = results["residuals"].isel(seed=0)
-    figure, axes = plot.panels(1, error.sizes["model"], size=(3.3, 2.7), sharey=True)
-    for ax, model in zip(axes, error["model"].values, strict=True):
+    figure, axes = plot.panels(1, len(trained), size=(3.3, 2.7), sharey=True)
+    for ax, model in zip(axes, trained, strict=True):
         plot.pulls(residuals.sel(model=model), ax).set_title(model)
     report.figure("pulls", figure, "Pulls; the outermost bins include all beyond them.")
-    report.figure("equivariance", equivariance_figure(error), EQUIVARIANCE_CAPTION)
+    if "equivariance" in results:
+        figure = equivariance_figure(over_seeds(results["equivariance"]))
+        report.figure("equivariance", figure, EQUIVARIANCE_CAPTION)
+
+
+def _against_classical(gain: xr.Dataset) -> str:
+    margins = [
+        f"{model} by {quote(gain.sel(model=model), 'gain')}"
+        + ("" if gain["gain_low"].sel(model=model) > 0 else ", which is no clear gain")
+        for model in gain["model"].values
+    ]
+    return (
+        f"On the same test showers, the resolution of {gain['target'].item()} is better than the "
+        f"classical reconstruction's for: {'; '.join(margins)}."
+    )
 
 
 EQUIVARIANCE_CAPTION = (
-    "Equivariance error as a share of the difference between unrelated events. Symmetries 1 to 5 "
-    "of a hexagonal array are rotations, and 6 to 11 mirrors. Values near 1e-7 are rounding."
+    "Equivariance error as a share of the difference between unrelated events. The first half of "
+    "the symmetries are rotations, and the second mirrors. Values near 1e-7 are rounding."
 )
 
 
@@ -138,6 +149,7 @@ def equivariance_figure(error: xr.Dataset) -> Figure:
     first = error.isel(target=0, symmetry=slice(1, None))
     split = (first["by_symmetry"] / first["null"]).to_dataset(name="relative_error")
     plot.curves(split, "symmetry", "relative_error", "model", axes[1], marker="o", ms=3)
-    axes[1].set(yscale="log", title=first["target"].item())
+    axes[1].set_yscale("log")
+    axes[1].set_title(first["target"].item(), parse_math=False)
     axes[1].legend().remove()
     return figure

@@ -30,16 +30,18 @@ def attributions(report: plot.Report, results: Results) -> None:
         rows,
         "Each input's share of the attributions' magnitude, beside the same network untrained.",
     )
-    figure, axes = plot.panels(2, len(models), size=(3.4, 2.6))
-    for ax, below, model in zip(axes, axes[len(models) :], models, strict=False):
+    figure, axes = plot.panels(1 + ("by_bin" in found), len(models), size=(3.4, 2.6))
+    for ax, model in zip(axes, models, strict=False):
+        values = trained["by_sensor"].sel(model=model)
+        plot.hex_map(values, ax, cmap="RdBu_r", norm=CenteredNorm()).set_title(model)
+    for below, model in zip(axes[len(models) :], models, strict=False):
         part = trained.sel(model=model)
-        plot.hex_map(part["by_sensor"], ax, cmap="RdBu_r", norm=CenteredNorm()).set_title(model)
         plot.trace_attribution(part["by_bin"], part["mean_trace"], below)
         below.set_ylim(*np.array([-1.1, 1.4]) * float(abs(part["by_bin"]).max()))
     report.figure(
         "attributions",
         figure,
-        "Mean attribution of each sensor, and of each bin summed over the sensors, in the "
+        "Mean attribution of each sensor, and of any trace's bins summed over the sensors, in the "
         "target's units. Red raises the prediction. A single network's map need not be symmetric "
         "in so few events.",
     )

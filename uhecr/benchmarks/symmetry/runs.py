@@ -1,7 +1,7 @@
 """The data and the trainings of the symmetry study."""
 
 from collections.abc import Callable
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,15 +9,11 @@ import torch
 import xarray as xr
 
 from uhecr import data, geometry, models, physics, simulate
-from uhecr.benchmarks.study import Study
+from uhecr.benchmarks.study import Study, held_out
 from uhecr.benchmarks.symmetry.options import Options
 
-NETWORKS = {
-    "transformer": "ShowerTransformer",
-    "hexconv": "HexConvNet",
-    "equivariant": "EquivariantNet",
-}
-_PART = 8192  # events simulated at a time
+NETWORKS = ("transformer", "hexconv", "equivariant")
+_TEST_EVENTS = 2**40
 
 
 class Run(NamedTuple):
@@ -32,52 +28,50 @@ class Trainer:
 
     def __init__(self, study: Study, options: Options, given: xr.Dataset | None) -> None:
         self.study, self.seed, self.size = study, options.seed, options.size
-        self._given = None
+        self.pretrained, self._given = options.pretrained, None
         if given is None:
             self.test = self.simulated_test()
         else:
-            order = np.random.default_rng(self.seed).permutation(given.sizes["event"])
-            held_out = min(self.size.test_events, len(order) // 5)
-            self.test = given.isel(event=np.sort(order[:held_out]))
-            self._given = given.isel(event=np.sort(order[held_out:][: options.events]))
+            self.test, rest = held_out(given, "event", self.size.test_events, self.seed)
+            self._given = rest.isel(event=slice(options.events))
         self.grid = geometry.as_layout(self.test)
-        self.targets = [name for name in ("xmax", "muon_number", "energy") if name in self.test]
+        self.targets = list(options.targets or data.default_targets(self.test))
+        if not self.targets or not set(self.targets) <= set(self.test):
+            labels = [str(name) for name, v in self.test.items() if v.dims == ("event",)]
+            raise ValueError(f"--targets must name some of {labels}, got {self.targets}")
 
     def simulated_test(self, **settings: Any) -> xr.Dataset:
-        """Return the events that follow the training events in the seed's sequence."""
-        return simulate.showers(
-            self.size.test_events, self.seed, start=self.size.events, **settings
-        )
+        """Return events from far beyond any training event in the seed's sequence."""
+        return simulate.showers(self.size.test_events, self.seed, start=_TEST_EVENTS, **settings)
 
     def showers(self, name: str = "showers", **settings: Any) -> xr.Dataset:
         """Return training showers, streamed from a store that is written on first use."""
         if self._given is not None:
             return self._given
-        path, total = self.study.scratch / f"{name}.zarr", self.size.events
+        path = self.study.scratch / f"{name}.zarr"
         if not path.exists():
-            self.study.say(f"Simulating {total:,} showers")
-            parts = (
-                simulate.showers(min(_PART, total - start), self.seed, start=start, **settings)
-                for start in range(0, total, _PART)
-            )
-            data.write(parts, path)
+            self.study.say(f"Simulating {self.size.events:,} showers")
+        simulate.write_showers(path, self.size.events, self.seed, **settings)
         return data.open(path)
 
     @cached_property
-    def classical(self) -> models.ClassicalReconstruction:
-        """The classical reconstruction, calibrated on up to 10,000 training showers."""
+    def classical(self) -> models.ClassicalReconstruction | None:
+        """The classical reconstruction from up to 10,000 showers, if enough can be fitted."""
         if self._given is None:
             showers = simulate.showers(min(self.size.events, 10_000), self.seed)
         else:
             showers = self._given.isel(
                 event=slice(None, None, 1 + len(self._given.event) // 10_000)
             )
-        return models.ClassicalReconstruction(showers)
+        try:
+            return models.ClassicalReconstruction(showers, self.targets)
+        except ValueError as error:
+            self.study.say(f"No classical reconstruction: {error}")
+            return None
 
     def build(self, network: str = "transformer", **settings: Any) -> Any:
         """Return a new network for the study's grid, traces and targets."""
-        shared = {"targets": self.targets, "bins": self.test.sizes["bin"]}
-        return getattr(models, NETWORKS[network])(self.grid, **shared | settings)
+        return models.build(network, self.test, **{"targets": self.targets} | settings)
 
     def transformer(
         self,
@@ -87,16 +81,14 @@ class Trainer:
         **settings: Any,
     ) -> Run:
         """Train a Transformer for the study's number of epochs, and record its encodings."""
-        return Run(
-            *self.study.train(
-                self.path(name, seed),
-                lambda: self.build(**settings),
-                source or self.showers,
-                seed,
-                epochs=self.size.epochs,
-                watch=["positional_encoding"],
-            )
-        )
+        fit = {"epochs": self.size.epochs, "watch": ["positional_encoding"]}
+        build = partial(self.build, **settings)
+        return self._run(self.path(name, seed), build, source or self.showers, seed, **fit)
+
+    def _run(self, name: str, *training: Any, **fit: Any) -> Run:
+        if self.pretrained:
+            return Run(*self.study.pretrained(name, f"shower-{name.replace('_', '-')}"))
+        return Run(*self.study.train(name, *training, **fit))
 
     def path(self, name: str, seed: int) -> str:
         """Return where a model lies under ``models/``."""
@@ -117,7 +109,7 @@ class Trainer:
         self, network: str, name: str, seed: int, source: Callable[[], xr.Dataset], **fit: Any
     ) -> Run:
         """Train any of the three networks."""
-        return Run(*self.study.train(name, lambda: self.build(network), source, seed, **fit))
+        return self._run(name, partial(self.build, network), source, seed, **fit)
 
     def controls(self, seed: int) -> dict[str, Run]:
         """Train the Transformers that should not find the symmetry, with the same settings."""
