@@ -83,3 +83,11 @@ def test_a_list_that_does_not_match_is_refused(change, message, small, sharp):
     assert training.predict(sharp, observed).in_range.all()
     with pytest.raises(ValueError, match=message):
         training.predict(sharp, change(observed))
+
+
+def test_a_streamed_map_equals_the_map_of_all_attention(small, sharp, monkeypatch):
+    monkeypatch.setattr("uhecr.interpret.maps._PARTICLES_AT_A_TIME", 200)
+    skies = small.sample(5)
+    whole = interpret.sky_map(interpret.attention(sharp, skies), skies.l, skies.b, nside=2)
+    streamed = interpret.attention_map(sharp, skies, nside=2)
+    xr.testing.assert_allclose(streamed, whole.drop_vars("negative_share"))

@@ -10,6 +10,7 @@ from .effects import token_removal as token_removal
 from .encodings import axis_test as axis_test
 from .encodings import cosine_similarity as cosine_similarity
 from .encodings import orbit_test as orbit_test
+from .maps import attention_map as attention_map
 from .maps import head_summary as head_summary
 from .maps import sky_map as sky_map
 from .posteriors import calibration as calibration

@@ -8,13 +8,16 @@ import scipy.sparse
 import xarray as xr
 
 from uhecr._arrays import Array, count, ratio, require
+from uhecr._progress import track
+from uhecr.data.skies import as_skies
 from uhecr.geometry.directions import angular_distance
 from uhecr.geometry.healpix import pixel_centres, pixel_coordinates, pixel_of
-from uhecr.interpret.received import as_attention, like_input, per_token
+from uhecr.interpret.received import as_attention, attention, like_input, per_token
 from uhecr.stats.resampling import p_value, percentile_interval, student_interval
 
 _GROUPS = 50  # of skies, which are the units of the bootstrap
 _NULL_SKIES = 100
+_PARTICLES_AT_A_TIME = 2**21
 
 
 def _skies(
@@ -82,11 +85,45 @@ def sky_map(
     >>> result.attention.dropna("pixel").values
     array([0.4, 0.3])
     """
-    full, coords = as_attention(attention), pixel_coordinates(nside, ordering, frame)
+    full = as_attention(attention)
+    maps = _mean_map(_skies(full, l, b, nside, ordering), full, nside, ordering, frame, level)
+    return like_input(maps, attention)
+
+
+def attention_map(
+    model: Any, skies: xr.Dataset, nside: int = 8, level: float = 0.95, **options: Any
+) -> xr.Dataset:
+    """Return the :func:`sky_map` of a model's attention, with memory for a few skies only.
+
+    Use it for a store whose attention would not fit. ``options`` are those of :func:`attention`.
+    """
+    skies = as_skies(skies)
+    step = max(1, _PARTICLES_AT_A_TIME // skies.sizes["particle"])
+    first = attention(model, skies.isel(sky=[0]), **options).drop_vars("negative_share")
+
+    def each_sky() -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        for start in track(range(0, skies.sizes["sky"], step), "Mapping"):
+            part = skies.isel(sky=slice(start, start + step)).compute()
+            yield from _skies(
+                attention(model, part, **options), part["l"], part["b"], nside, "RING"
+            )
+
+    return like_input(_mean_map(each_sky(), first, nside, "RING", "galactic", level), first)
+
+
+def _mean_map(
+    each_sky: Iterator[tuple[np.ndarray, np.ndarray]],
+    full: xr.DataArray,
+    nside: int,
+    ordering: str,
+    frame: str,
+    level: float,
+) -> xr.Dataset:
+    coords = pixel_coordinates(nside, ordering, frame)
     shape = full.sizes["layer"], full.sizes["head"], len(coords["pixel"])
     sums, squares = np.zeros((2, shape[2], shape[0] * shape[1]))
     particles, skies, null = np.zeros(shape[2], int), np.zeros(shape[2], int), np.zeros(shape[2])
-    for pixel, values in _skies(full, l, b, nside, ordering):
+    for pixel, values in each_sky:
         occupied, counts, average = _averaging(pixel)
         means = average @ values
         sums[occupied] += means
@@ -106,7 +143,7 @@ def sky_map(
         "count": ("pixel", particles),
         "skies": ("pixel", skies),
     }
-    return like_input(xr.Dataset(variables, coords, {"level": level}), attention)
+    return xr.Dataset(variables, coords, {"level": level})
 
 
 def _shares(sums: np.ndarray, skies: np.ndarray) -> np.ndarray:

@@ -67,7 +67,7 @@ class SkyNetwork(nn.Module):
         landmarks: int = 2,
         directions: str = "sky",
         summary: str = "attention",
-        noise: float = 0.015,
+        noise: float = 0.025,
     ) -> None:
         super().__init__()
         self.scenario = family_of(scenario)
@@ -87,6 +87,9 @@ class SkyNetwork(nn.Module):
         if summary == "attention":
             embedding = ParticleEmbedding(vectors, scalars, width)
             self.summary = AttentionSummary(embedding, depth, heads, landmarks, noise)
+            # Where the loss does not hold the attention in place, decay keeps it from wandering.
+            last = f"summary.layers.{depth - 1}.to_qkv.weight"
+            self.optimizer_settings = {last: {"weight_decay": 1.0}}
         elif summary == "mean":
             self.summary = MeanSummary(ParticleEmbedding(vectors, scalars, _MEAN_WIDTH * width))
         elif summary == "binned":

@@ -49,7 +49,8 @@ class ShowerTransformer(ShowerModel):
             "encoding_decay": encoding_decay,
         }
         # At the other weights' pace the encodings grow too slowly to tell similar orbits apart.
-        self.optimizer_settings = {"encoding.weight": {"weight_decay": encoding_decay, "pace": 3}}
+        own = {"weight_decay": encoding_decay, "pace": 3, "as_matrix": False}
+        self.optimizer_settings = {"encoding.weight": own}
         self.encoding = PositionalEncoding(len(self.grid), self.width, encoding_start)
         self.blocks = nn.ModuleList(
             TransformerBlock(self.width, heads, self.width) for _ in range(layers)

@@ -62,8 +62,8 @@ def fit(
         Over all devices; 128 events or 64 skies by default.
     weight_decay : float, optional
         Of matrices; by default 0.05 for showers and none for skies. A model's dict
-        ``optimizer_settings`` may give a parameter, by name, its own ``weight_decay`` and
-        ``pace`` (a factor on the learning rate); it then gets plain AdamW.
+        ``optimizer_settings`` may give a parameter, by name, its own ``weight_decay``, a ``pace``
+        (a factor on the learning rate), and with ``as_matrix=False`` plain AdamW.
     watch : sequence of str
         Tensor attributes of the model to record along the way, such as ``"positional_encoding"``.
     checkpoint : path, optional
@@ -152,7 +152,7 @@ def _optimizer(model: Any, weight_decay: float) -> torch.optim.Optimizer:
 
     exceptions, groups = getattr(model, "optimizer_settings", {}), []
     for name, parameter in model.named_parameters():
-        is_matrix = parameter.ndim > 1 and name not in exceptions
+        is_matrix = parameter.ndim > 1 and exceptions.get(name, {}).get("as_matrix", True)
         defaults = {
             "params": [parameter],
             "pace": 1.0,

@@ -96,7 +96,8 @@ def summary(results: Results) -> dict[str, Any]:
         reached = float((paired["auc"] - 0.5) / (limit["auc"] - 0.5))
         words.append(
             f"On {limit.attrs['skies']:,} skies, the best classifier that does not know the field "
-            f"reaches {quote(limit, 'auc', 3)}, and attention {reached:.0%} of its excess over chance."
+            f"reaches {quote(limit, 'auc', 3)}, and attention {reached:.0%} of its excess "
+            "over chance."
         )
         numbers |= {"auc_limit": float(limit["auc"]), "share_of_limit": reached}
     words.append(
