@@ -18,14 +18,6 @@ from timing import best_seconds, print_table
 from uhecr import interpret
 
 
-def maps_of_skies() -> None:
-    from uhecr import models, simulate
-
-    scenario = simulate.SkyScenario()
-    skies = scenario.sample(1000)
-    interpret.sky_map(interpret.attention(models.SkyNetwork(scenario), skies), skies.l, skies.b)
-
-
 def exact_skies() -> None:
     layer = torch.nn.TransformerEncoderLayer(4, 1, 8, batch_first=True)
     interpret.attention(layer, torch.randn(1000, 4000, 4), batch_size=4)
@@ -42,7 +34,6 @@ def long_nystrom() -> None:
 
 
 CASES = {
-    "1,000 skies of 4,000 particles, simulated and mapped, SkyNetwork": maps_of_skies,
     "1,000 samples of 4,000 tokens, exact attention, one head": exact_skies,
     "40,000 tokens, exact attention, eight heads": long_exact,
     "40,000 tokens, stock Nyström attention, eight heads": long_nystrom,

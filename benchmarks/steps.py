@@ -9,14 +9,13 @@ import os
 import subprocess
 import sys
 import tempfile
-import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-from timing import duration, peak_mib, print_table
+from timing import cpu_seconds, duration, peak_mib, print_table
 
 SIZES = {"showers": (200, 2_000, 20_000), "skies": (10, 100, 1_000)}
 Steps = Iterator[tuple[str, Callable[[], Any]]]
@@ -66,9 +65,7 @@ def python_steps(kind: str, n: int, folder: Path) -> Steps:
 def in_python(kind: str, n: int, folder: Path) -> Iterator[tuple[str, float, float]]:
     for name, work in python_steps(kind, n, folder):
         peak_mib(reset=True)
-        start = time.process_time()
-        work()
-        yield name, time.process_time() - start, peak_mib()
+        yield name, cpu_seconds(work), peak_mib()
 
 
 def as_commands(kind: str, n: int, folder: Path) -> Iterator[tuple[str, float, float]]:
@@ -90,6 +87,26 @@ def as_commands(kind: str, n: int, folder: Path) -> Iterator[tuple[str, float, f
         yield f"`uhecr {line.split()[0]}`", usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024
 
 
+def by_particles() -> None:
+    """Print how 64 skies cost as their particles grow."""
+    from uhecr import interpret, models, simulate, training
+
+    rows: dict[str, dict[str, str]] = defaultdict(dict)
+    for n in (400, 400, 4_000, 40_000):
+        scenario = simulate.SkyScenario(n_particles=n)
+        model, skies = models.SkyNetwork(scenario), scenario.sample(64)
+        works = {
+            "simulate": partial(scenario.sample, 64),
+            "capture": partial(interpret.attention, model, skies),
+            "train": partial(training.fit, model, skies, epochs=1),
+        }
+        for name, work in works.items():
+            peak_mib(reset=True)
+            cell = f"{duration(cpu_seconds(work))}, {peak_mib():.0f} MiB"
+            rows[name] |= {"64 skies": name, f"{n:,} particles": cell}
+    print_table(list(rows.values()))
+
+
 def main() -> None:
     # Commands go first, since a child inherits its parent's peak.
     for interface in sys.argv[1:] or ("command", "python"):
@@ -103,6 +120,8 @@ def main() -> None:
                         if n == sizes[-1]:
                             rows[name]["Peak memory at the last"] = f"{peak:.0f} MiB"
             print_table(list(rows.values()))
+        if interface == "python":
+            by_particles()
 
 
 if __name__ == "__main__":

@@ -182,6 +182,12 @@ def test_faulty_hits_are_named(hits, tmp_path):
             data.read_showers(tmp_path / "hits.csv")
 
 
+def test_thousands_points_beside_decimal_commas_are_refused(tmp_path):
+    (tmp_path / "hits.csv").write_text("event;x;y;signal\n1;0;0;7,5\n1;1.200;0;3,5\n")
+    with pytest.raises(ValueError, match=r"line 3, column 'x'.*ambiguous"):
+        data.read_showers(tmp_path / "hits.csv")
+
+
 def test_pickles_damage_and_huge_archives_are_refused(tmp_path, monkeypatch):
     np.savez(tmp_path / "objects.npz", signal=np.array([{}, []], object))
     (tmp_path / "cut.npz").write_bytes((tmp_path / "objects.npz").read_bytes()[:90])

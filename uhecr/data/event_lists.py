@@ -79,6 +79,15 @@ def read_events(
     Dataset
         Along ``particle``: ``l``, ``b``, ``ra``, ``dec`` and ``energy``, and where the file has
         them ``xmax``, ``zenith``, ``azimuth`` and ``unix_time``.
+
+    Examples
+    --------
+    >>> import tempfile
+    >>> with tempfile.NamedTemporaryFile("w", suffix=".csv") as file:
+    ...     print("RA;Dec;E [PeV]\\n201,4;-43,0;52000", file=file, flush=True)
+    ...     events = read_events(file.name)
+    >>> round(events.l.item(), 1), events.energy.item()
+    (309.5, 52.0)
     """
 
     def is_complete(found: Any) -> bool:

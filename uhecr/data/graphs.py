@@ -110,6 +110,13 @@ def _ranges(start: np.ndarray, picks: np.ndarray) -> tuple[np.ndarray, np.ndarra
 
 
 def to_graph(showers: xr.Dataset, event: int = 0, targets: Sequence[str] = ()) -> Data:
-    """Return one event as a PyG graph, with the attributes listed in :class:`ShowerGraphs`."""
+    """Return one event as a PyG graph, with the attributes listed in :class:`ShowerGraphs`.
+
+    Examples
+    --------
+    >>> from uhecr import simulate
+    >>> to_graph(simulate.showers(1), targets=["xmax"])
+    Data(x=[..., 3], edge_index=[2, ...], y=[1, 1], pos=[..., 3], trace=[..., 120], sensor=[...])
+    """
     graph = ShowerGraphs(showers.isel(event=[event]), targets)[0]
     return Data(**{key: value for key, value in graph.items() if key not in ("batch", "ptr")})

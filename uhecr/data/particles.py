@@ -39,6 +39,12 @@ class ParticleSets:
         Which of the first four to hold; by default all that the skies have.
     sort : bool
         Order each sky by Galactic longitude, with padding last.
+
+    Examples
+    --------
+    >>> from uhecr.data import make_skies
+    >>> ParticleSets(make_skies([[40, 60]], l=[[0, 90]], b=[[0, 0]]))[0]["direction"].shape
+    torch.Size([1, 2, 3])
     """
 
     def __init__(

@@ -46,43 +46,14 @@ def place(
     rings: int | None,
 ) -> xr.Dataset:
     """Return showers in the schema. ``sensors`` (sensor, 3) are all of the array, if known."""
-    event, position, signal = readings[:3]
-    hit = ~np.isnan(signal)
-    if not hit.any():
-        raise ValueError("no sensor has a positive signal in any event")
-    by_signal = np.argsort(-signal, kind="stable")[: hit.sum()]
-    seen, first = np.unique(event[by_signal], return_index=True)
-    hottest = np.full(events, -1)
-    hottest[seen] = by_signal[first]
-
-    lattice = None
-    if sensors is None and centre is not False:
-        some = event <= np.quantile(event, min(1, _SURVEYED_HITS / len(event)))
-        lattice = find_lattice(position[some, :2], event[some])
-    known = sensors is not None
-    if lattice is None:
-        sensors = sensors if known else position[np.unique(position[:, :2] @ [1, 1j], True)[1]]
-        assert sensors is not None
-        _require_few(len(sensors), known)
-        lattice = find_lattice(SensorLayout(*sensors[:, :2].T).positions)
-    if lattice is None:
-        if centre or rings is not None:
-            raise ValueError("centre and rings need a lattice, but the sensors are not on one")
-        assert sensors is not None
-        grid, origin = SensorLayout(*sensors[:, :2].T), np.zeros((events, 3))
-    elif centre or (centre is None and not known):
-        origin = np.where(hottest[:, None] >= 0, position[hottest], position.mean(axis=0))
-        grid = _window(lattice, (position - origin[event])[hit, :2], 1, rings)
-    else:
-        assert sensors is not None
-        grid, middle = _fixed_window(lattice, sensors, position[hit], rings)
-        origin = np.tile(middle, (events, 1))
+    event, hit = readings.event, ~np.isnan(readings.signal)
+    hottest = _hottest(readings, events)
+    grid, origin, lattice = _frame(readings, hottest, sensors, centre, rings)
     if "position" not in units.stated and len(grid) > 1 and not 5 < grid.spacing < 20_000:
         raise ValueError(
             f"the sensors would be {grid.spacing:g} m apart; state the unit of position"
         )
-
-    relative = position - origin[event]
+    relative = readings.position - origin[event]
     sensor = _sensor_at(grid, relative, lattice)
     inside = sensor >= 0
     sites, repeats = np.unique((event * len(grid) + sensor)[inside], return_counts=True)
@@ -91,18 +62,18 @@ def place(
         x, y = grid.positions[twice] + origin[number, :2]
         raise ValueError(f"event {number} has two readings of the sensor near ({x:g}, {y:g}) m")
     status = np.full((events, len(grid)), Status.SILENT, np.int8)
-    if known and lattice:
-        assert sensors is not None
-        middles, which = np.unique(origin, axis=0, return_inverse=True)
-        exists = np.zeros((len(middles), len(grid) + 1), bool)
-        for row, middle in zip(exists, middles, strict=True):
-            row[_sensor_at(grid, sensors - middle, lattice)] = True
-        status[~exists[which, :-1]] = Status.UNKNOWN
+    if sensors is not None and lattice is not None:
+        status[~_occupied(grid, origin, sensors, lattice)] = Status.UNKNOWN
     status[event[inside & ~hit], sensor[inside & ~hit]] = Status.DEAD
 
     start = np.where(hottest >= 0, readings.time[hottest], 0)
     time = np.subtract(readings.time[hit], start[event[hit]], dtype=_signed(start))
-    columns = signal[hit], readings.saturated[hit], np.zeros(hit.sum()), readings.trace[hit]
+    columns = (
+        readings.signal[hit],
+        readings.saturated[hit],
+        np.zeros(hit.sum()),
+        readings.trace[hit],
+    )
     hits = Hits(event[hit], sensor[hit], time * units.factor["time"], *columns)
     offsets = (relative - np.pad(grid.positions, ((0, 0), (0, 1)))[sensor])[hit]
     surveyed = {f"offset_{axis}": offsets[:, k] for k, axis in enumerate("xyz")}
@@ -112,13 +83,63 @@ def place(
     return _with_targets(showers, units.convert(targets))
 
 
+def _hottest(readings: Readings, events: int) -> np.ndarray:
+    """Return each event's reading with the largest signal, or -1."""
+    by_signal = np.argsort(-readings.signal, kind="stable")[: np.isfinite(readings.signal).sum()]
+    if not len(by_signal):
+        raise ValueError("no sensor has a positive signal in any event")
+    seen, first = np.unique(readings.event[by_signal], return_index=True)
+    hottest = np.full(events, -1)
+    hottest[seen] = by_signal[first]
+    return hottest
+
+
+def _frame(
+    readings: Readings,
+    hottest: np.ndarray,
+    sensors: np.ndarray | None,
+    centre: bool | None,
+    rings: int | None,
+) -> tuple[SensorLayout, np.ndarray, Lattice | None]:
+    """Return the grid, its origin (event, 3) among the given positions, and any lattice."""
+    event, position, hit = readings.event, readings.position, ~np.isnan(readings.signal)
+    lattice, is_table = None, sensors is None
+    if is_table and centre is not False:  # its positions may be relative to each event
+        some = event <= np.quantile(event, min(1, _SURVEYED_HITS / len(event)))
+        lattice = find_lattice(position[some, :2], event[some])
+    if sensors is None:
+        sensors = position[np.unique(position[:, :2] @ [1, 1j], return_index=True)[1]]
+    if lattice is None:
+        _require_few(len(sensors), "these are the distinct positions")
+        layout = SensorLayout(*sensors[:, :2].T)
+        if (lattice := find_lattice(layout.positions)) is None:
+            if centre or rings is not None:
+                raise ValueError("centre and rings need a lattice, but the sensors are not on one")
+            return layout, np.zeros((len(hottest), 3)), None
+    if centre or (centre is None and is_table):
+        origin = np.where(hottest[:, None] >= 0, position[hottest], position[0])
+        return _window(lattice, (position - origin[event])[hit, :2], 1, rings), origin, lattice
+    grid, middle = _fixed_window(lattice, sensors, position[hit], rings)
+    return grid, np.tile(middle, (len(hottest), 1)), lattice
+
+
+def _occupied(
+    grid: SensorLayout, origin: np.ndarray, sensors: np.ndarray, lattice: Lattice
+) -> np.ndarray:
+    """Tell which sites (event, sensor) of the grid hold one of the array's sensors."""
+    origins, which = np.unique(origin, axis=0, return_inverse=True)
+    occupied = np.zeros((len(origins), len(grid) + 1), bool)
+    for row, middle in zip(occupied, origins, strict=True):
+        row[_sensor_at(grid, sensors - middle, lattice)] = True
+    return occupied[which, :-1]
+
+
 def _signed(values: np.ndarray) -> type:
     return np.int64 if values.dtype.kind in "iu" else float
 
 
-def _require_few(sensors: int, known: bool = True) -> None:
+def _require_few(sensors: int, advice: str) -> None:
     if sensors > MAX_SENSORS:
-        advice = "pass centre=True or fewer rings" if known else "the hits lie on no lattice"
         raise ValueError(
             f"the grid would have {sensors:,} sensors, of at most {MAX_SENSORS:,}; {advice}"
         )
@@ -127,9 +148,8 @@ def _require_few(sensors: int, known: bool = True) -> None:
 def _window(lattice: Lattice, offsets: np.ndarray, least: int, rings: int | None) -> SensorLayout:
     needed = max(least, int(lattice.ring(lattice.sites(offsets)).max()))
     rings = needed if rings is None else count("rings", rings)
-    _require_few(
-        1 + lattice.neighbours * rings * (rings + 1) // (2 if lattice.neighbours == 6 else 1)
-    )
+    first_ring = 6 if lattice.neighbours == 6 else 8
+    _require_few(1 + first_ring * rings * (rings + 1) // 2, "pass centre=True or fewer rings")
     return lattice.window(rings)
 
 

@@ -96,6 +96,13 @@ def transform_showers(showers: xr.Dataset, symmetry: int) -> xr.Dataset:
     ----------
     symmetry : int
         Index into the ``matrices`` and ``permutations`` of the showers' layout.
+
+    Examples
+    --------
+    >>> from uhecr import simulate
+    >>> showers = simulate.showers(1, azimuth_range=(10, 10))
+    >>> transform_showers(showers, 1).azimuth.values.round()
+    array([70.])
     """
     layout = as_layout(showers)
     matrix = layout.matrices[symmetry]

@@ -65,6 +65,15 @@ def append(dataset: xr.Dataset, path: PathLike) -> None:
     Variables, types, units and sensors must be those of the store. Other writers wait their turn.
     If the dataset has another seed or configuration, the store's attribute ``appended`` records
     it with the row at which it starts.
+
+    Examples
+    --------
+    >>> import tempfile
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     for values in ([1.0, 2.0], [3.0]):
+    ...         append(xr.Dataset({"energy": ("event", values)}), f"{folder}/store")
+    ...     open(f"{folder}/store").energy.values
+    array([1., 2., 3.])
     """
     with exclusive(path := resolved(path), wait=True):
         if not path.exists():
@@ -135,7 +144,7 @@ def open(path: PathLike, group: str | None = None) -> xr.Dataset:
 
 
 def _open_packed(path: Path, group: str | None = None) -> xr.Dataset:
-    return xr.open_zarr(
+    dataset = xr.open_zarr(
         manifest.StrictStore(path),
         group=group,
         chunks=None,
@@ -144,7 +153,10 @@ def _open_packed(path: Path, group: str | None = None) -> xr.Dataset:
         mask_and_scale=False,
         decode_times=False,
         decode_timedelta=False,
-    ).drop_encoding()
+    )
+    for part in (dataset, *dataset.variables.values()):
+        part.encoding = {}  # some versions of drop_encoding read all data
+    return dataset
 
 
 def _open(path: Path, group: str | None = None) -> xr.Dataset:

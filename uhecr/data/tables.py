@@ -22,7 +22,7 @@ _UNITS = (
     "deg degree degrees ° rad radian radians h hour hours hourangle ev gev tev pev eev kpc mpc gpc "
     "cm m km ns us µs vem"
 )
-_GROUPED = r"[-+]?[1-9]\d{0,2}(?:,\d{3})+"
+_GROUPED = r"[-+]?[1-9]\d?\d?(?:{}\d\d\d)+"  # thousands, set apart by a mark
 
 
 @dataclass
@@ -51,6 +51,8 @@ class Column:
         if not pd.api.types.is_numeric_dtype(cells):
             cells = cells.str.strip().str.replace("−", "-")
             if self.decimal_comma:
+                grouped = cells.str.fullmatch(_GROUPED.format(r"\.")).to_numpy()
+                self.refuse_unless(~grouped, "a number without a point, which is ambiguous here")
                 cells = cells.str.replace(",", ".")
             else:
                 commas = cells.str.contains(",").to_numpy()
@@ -216,7 +218,7 @@ def _to_columns(
     # A comma is a decimal mark if some number shows it to be no separator of thousands.
     sample = frame.head(_HEADER_LINES).stack().str.strip()
     decimal = sample.str.fullmatch(r"[-+−]?\d*,\d+(?:[eE][-+]?\d+)?") & ~sample.str.fullmatch(
-        _GROUPED
+        _GROUPED.format(",")
     )
     return [
         Column(name, units[k], frame[k], place, bool(decimal.any()))

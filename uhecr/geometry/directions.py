@@ -8,7 +8,13 @@ from uhecr._arrays import Array, as_array, finite, require
 
 
 def to_vectors(longitude: Array, latitude: Array, dtype: type = float) -> np.ndarray:
-    """Return unit vectors (..., 3); x points to longitude 0 and z to the north pole."""
+    """Return unit vectors (..., 3); x points to longitude 0 and z to the north pole.
+
+    Examples
+    --------
+    >>> to_vectors(90, 0).round(9)
+    array([0., 1., 0.])
+    """
     longitude, latitude = finite("longitude", longitude, dtype), finite("latitude", latitude, dtype)
     require("latitude", latitude, abs(latitude) <= 90, "within ±90°")
     phi, theta = np.broadcast_arrays(np.radians(longitude), np.radians(latitude))

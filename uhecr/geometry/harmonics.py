@@ -19,6 +19,11 @@ def real_harmonics(degree: int, longitude: Array, latitude: Array) -> np.ndarray
     r"""Return the orthonormal real :math:`Y_{\ell m}`, shape (..., (degree + 1)²).
 
     They have no Condon–Shortley phase, so degree 1 is proportional to (y, z, x).
+
+    Examples
+    --------
+    >>> (real_harmonics(1, 0, 90) ** 2 * 4 * np.pi).round(9)
+    array([1., 0., 3., 0.])
     """
     degrees = list(range(count("degree", degree, 0) + 1))
     vectors = torch.from_numpy(to_vectors(longitude, latitude)[..., [1, 2, 0]])  # e3nn's pole is y

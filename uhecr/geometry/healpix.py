@@ -28,7 +28,13 @@ def pixel_centres(nside: int, ordering: str = "RING") -> tuple[np.ndarray, np.nd
 
 
 def pixel_of(nside: int, longitude: Array, latitude: Array, ordering: str = "RING") -> np.ndarray:
-    """Return the pixel that holds each direction; NaN is refused."""
+    """Return the pixel that holds each direction; NaN is refused.
+
+    Examples
+    --------
+    >>> pixel_of(1, [45, 315], [60, -60])
+    array([ 0, 11])
+    """
     vectors = np.moveaxis(to_vectors(longitude, latitude), -1, 0)
     return healpy.vec2pix(nside, *vectors, nest=_is_nested(nside, ordering))
 

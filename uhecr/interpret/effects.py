@@ -72,6 +72,12 @@ def head_ablation(
     -------
     Dataset
         ``effect`` (layer, head), the mean over samples, with Student's interval.
+
+    Examples
+    --------
+    >>> layer, x = torch.nn.TransformerEncoderLayer(8, 2, batch_first=True), torch.randn(5, 6, 8)
+    >>> head_ablation(layer, x).effect.shape
+    (1, 2)
     """
     observe, effects = _observe(model, args, metric), {}  # type: ignore[var-annotated]
     for part in parts(model, args, kwargs, batch_size):
@@ -137,6 +143,12 @@ def token_removal(
     Dataset
         Along ``fraction``, with Student's intervals: the effects ``most_attended`` and ``random``,
         and their paired difference ``excess``, whose one-sided ``p_value`` is from sign flips.
+
+    Examples
+    --------
+    >>> layer, x = torch.nn.TransformerEncoderLayer(8, 2, batch_first=True), torch.randn(5, 6, 8)
+    >>> token_removal(layer, x, fractions=[0.2, 0.5], fill=0).excess.dims
+    ('fraction',)
     """
     shares, rng = as_array(fractions), np.random.default_rng(seed)
     require("fractions", shares, (shares > 0) & (shares < 1), "between 0 and 1")

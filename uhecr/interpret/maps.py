@@ -191,6 +191,12 @@ def head_summary(
           equal maps and 0 for disjoint ones;
         - ``nearest_source`` and its ``source_distance`` from the peak, in degrees, with the
           ``source_p_value``: the share of particles that lie as near to any source.
+
+    Examples
+    --------
+    >>> result = head_summary([0.9, 0.05, 0.05], l=[45, 135, 225], b=[42, 42, 42], nside=1)
+    >>> float(result.peak_l), round(float(result.concentration), 2)
+    (45.0, 0.51)
     """
     full, rng = as_attention(attention), np.random.default_rng(seed)
     layers, samples, heads, _ = full.shape

@@ -72,6 +72,13 @@ def calibration(posterior: Array, truth: Array, level: float = 0.95, seed: int =
           the truth's Mahalanobis distance is ranked among the other half;
         - ``p_value`` (parameter) and ``joint_p_value`` for uniform ranks, by Neyman's smooth test;
         - ``pull_mean`` and ``pull_width`` (parameter): the ranks as Gaussian deviates.
+
+    Examples
+    --------
+    >>> rng = np.random.default_rng(0)
+    >>> too_narrow = 0.5 * rng.normal(size=(500, 1, 100))
+    >>> bool(calibration(too_narrow, rng.normal(size=(500, 1))).p_value < 1e-6)
+    True
     """
     draws, truth, names = _draws_and_truth(posterior, truth)
     half, rng = draws.shape[-1] // 2, np.random.default_rng(seed)
@@ -116,6 +123,12 @@ def contraction(
         Root mean squares over skies, with bootstrap intervals: ``error`` of the posterior mean and
         ``width`` of the posterior, along ``parameter``; and ``total_error`` and ``total_width``
         over all parameters.
+
+    Examples
+    --------
+    >>> result = contraction([[[1.0, 3.0]], [[0.0, 2.0]]], [[2.5], [0.5]], prior_width=[2.0])
+    >>> float(result.total_error), float(result.total_width)
+    (0.25, 0.5)
     """
     draws, truth, names = _draws_and_truth(posterior, truth)
     prior = as_array(prior_width)

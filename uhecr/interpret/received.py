@@ -184,6 +184,12 @@ def attention_matrices(
     """Return whole matrices (layer, sample, head, query, token), with NaN for padding.
 
     Arguments are those of :func:`attention`. More than 2 GiB in all is refused.
+
+    Examples
+    --------
+    >>> layer, x = torch.nn.TransformerEncoderLayer(8, 2, batch_first=True), torch.randn(5, 6, 8)
+    >>> attention_matrices(layer, x).shape
+    (1, 5, 2, 6, 6)
     """
     held = 0
 
@@ -263,6 +269,12 @@ def rollout(
     Returns
     -------
     DataArray (sample, token)
+
+    Examples
+    --------
+    >>> layer, x = torch.nn.TransformerEncoderLayer(8, 2, batch_first=True), torch.randn(5, 6, 8)
+    >>> rollout(layer, x).sum("token").values.round(4)
+    array([1., 1., 1., 1., 1.], dtype=float32)
     """
     table = None
     for part in parts(model, args, kwargs, batch_size):

@@ -47,6 +47,14 @@ def accuracy(
         Along ``target``, with bootstrap intervals: ``bias``, ``resolution`` (the standard
         deviation), ``pull_mean``, ``pull_width`` and ``coverage`` of the ±1σ interval. Honest
         uncertainties give pulls of mean 0 and width 1, and a coverage of 0.683.
+
+    Examples
+    --------
+    >>> truth = xr.Dataset({"size": ("event", [1.0, 2.0])})
+    >>> prediction = truth.assign(size=("event", [2.0, 5.0]), size_error=("event", [1.0, 1.0]))
+    >>> result = accuracy(prediction, truth)
+    >>> result.bias.item(), result.resolution.item()
+    (2.0, 1.0)
     """
     table, rows = residuals(prediction, truth), []
     statistics: dict[str, tuple[str, Any]] = {

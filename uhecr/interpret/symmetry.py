@@ -34,6 +34,13 @@ def equivariance_error(
         Along ``target``: ``error`` in the target's units; ``null``, the same difference between
         unrelated events; and ``relative``, their ratio. Intervals are from a bootstrap over
         events. ``by_symmetry`` splits the error by g, and ``largest`` is the worst change.
+
+    Examples
+    --------
+    >>> from uhecr import models, simulate
+    >>> showers = simulate.showers(8)
+    >>> bool((equivariance_error(models.HexConvNet(showers), showers).relative < 1e-3).all())
+    True
     """
     symmetries = len(as_layout(showers).matrices)
     if symmetries < 2:

@@ -26,6 +26,13 @@ class EquivariantNet(ShowerModel):
         Rounds of messages.
     **shared
         Arguments of :class:`ShowerModel`.
+
+    Examples
+    --------
+    >>> from uhecr import data, simulate
+    >>> showers = simulate.showers(4)
+    >>> EquivariantNet(showers)(data.ShowerGraphs(showers)[:]).shape
+    torch.Size([4, 3])
     """
 
     def __init__(self, grid: Any, vectors: int = 8, layers: int = 2, **shared: Any) -> None:

@@ -26,6 +26,13 @@ class HexConvNet(ShowerModel):
         Include the six mirrors; without them only the six rotations hold.
     **shared
         Arguments of :class:`ShowerModel`.
+
+    Examples
+    --------
+    >>> from uhecr import data, simulate
+    >>> showers = simulate.showers(4)
+    >>> HexConvNet(showers)(data.ShowerGraphs(showers)[:]).shape
+    torch.Size([4, 3])
     """
 
     neighbours: Tensor

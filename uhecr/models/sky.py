@@ -53,8 +53,16 @@ class SkyNetwork(nn.Module):
         ``"attention"``, or a baseline without it: ``"mean"`` or ``"binned"``.
     noise : float
         See :class:`uhecr.nn.AttentionSummary`.
+
+    Examples
+    --------
+    >>> from uhecr import simulate
+    >>> scenario = simulate.SkyScenario(n_particles=100)
+    >>> SkyNetwork(scenario).sample(scenario.sample(2), draws=16).coefficients.shape
+    (2, 8, 16)
     """
 
+    tolerates_bfloat16 = False  # skies differ by a percent of their summaries
     centre: Tensor
     variance: Tensor
 

@@ -28,6 +28,13 @@ class ShowerTransformer(ShowerModel):
         three times the learning rate of the other weights.
     **shared
         Arguments of :class:`ShowerModel`.
+
+    Examples
+    --------
+    >>> from uhecr import data, simulate
+    >>> showers = simulate.showers(4)
+    >>> ShowerTransformer(showers)(data.ShowerGraphs(showers)[:]).shape
+    torch.Size([4, 3])
     """
 
     tolerates_bfloat16 = True

@@ -38,6 +38,11 @@ class PosteriorFlow(nn.Module):
     A unit Gaussian passes through rational-quadratic spline couplings, which shape it, and then
     through an affine map, which places it and sets its covariance. A single parameter has
     nothing to couple to, and stays Gaussian.
+
+    Examples
+    --------
+    >>> PosteriorFlow(size=2, context=5).log_prob(torch.zeros(3, 7, 2), torch.ones(3, 5)).shape
+    torch.Size([3, 7])
     """
 
     def __init__(self, size: int, context: int, couplings: int = 2) -> None:

@@ -25,6 +25,12 @@ class HexConv(nn.Module):
         Use all 12 symmetries in place of the 6 rotations.
     lifting : bool
         The input has no orientation, and shape (node, 1, channel).
+
+    Examples
+    --------
+    >>> alone = torch.tensor([[0, 1, 1, 1, 1, 1, 1]])
+    >>> HexConv(3, 4, lifting=True)(torch.ones(1, 1, 3), alone).shape
+    torch.Size([1, 6, 4])
     """
 
     filter_index: Tensor

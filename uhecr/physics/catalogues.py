@@ -19,6 +19,11 @@ def make_catalogue(name: Array, l: Array, b: Array, distance: Array, flux: Array
 
     Directions are in degrees and distances in Mpc. Fluxes are in any one unit, and already hold
     the factor 1/distance².
+
+    Examples
+    --------
+    >>> make_catalogue(["Cen A"], l=309.5, b=19.4, distance=3.7, flux=1).sizes["source"]
+    1
     """
     to_vectors(l, b)
     columns = {

@@ -75,7 +75,7 @@ def load_run(
     try:
         with safetensors.safe_open(path, "pt") as file:
             header = json.loads(file.metadata()["uhecr_checkpoint"])
-            tensors = {key: file.get_tensor(key) for key in file.offset_keys()}
+            tensors = {key: file.get_tensor(key) for key in list(file.keys())}
         version, plain, checksum = (header[key] for key in ("format", "state", "checksum"))
     except (safetensors.SafetensorError, KeyError, TypeError, ValueError) as error:
         raise ValueError(f"{path} is damaged, or is not a uhecr checkpoint") from error

@@ -99,6 +99,8 @@ def fit(
         raise ValueError(f"give exactly one of {', '.join(lengths)}")
     if precision not in ("auto", "float32", "bfloat16"):
         raise ValueError(f"precision must be 'auto', 'float32' or 'bfloat16', got {precision!r}")
+    if precision == "bfloat16" and not getattr(model, "tolerates_bfloat16", True):
+        raise ValueError(f"{type(model).__name__} needs float32")
     if stored := isinstance(source, xr.Dataset):
         dimension = example_dimension(source)
         total = count("the number of training examples", source.sizes[dimension]) * (epochs or 0)
@@ -173,6 +175,12 @@ def predict(model: Any, dataset: xr.Dataset, batch_size: int | None = None) -> x
         For a shower network: each target, its standard uncertainty ``<target>_error``, the flag
         ``in_range``, and in ``out_of_range`` the quantities in which an event lies beyond the
         training data. For a sky network: :meth:`uhecr.models.SkyNetwork.sample`.
+
+    Examples
+    --------
+    >>> from uhecr import models, simulate
+    >>> list(predict(models.pretrained("shower-hexconv"), simulate.showers(3)))[:2]
+    ['xmax', 'xmax_error']
     """
     if hasattr(model, "examples") and hasattr(model, "predict"):
         return model.predict(dataset, batch_size)

@@ -2,18 +2,22 @@
 
 import logging
 import math
+import signal
+import sys
 import time
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, nullcontext
 from operator import attrgetter
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import lightning
 import torch
 from lightning.pytorch.plugins.environments import LightningEnvironment
 from lightning.pytorch.strategies import DDPStrategy
+from lightning.pytorch.utilities.exceptions import SIGTERMException
 from torch import Tensor
 
 from uhecr._memory import reusing_memory
@@ -75,21 +79,31 @@ class Loop(lightning.LightningModule):
             self._record()
         with _quiet_lightning(), evaluating(self.model), ExitStack() as self._cleanup:
             self._cleanup.enter_context(reusing_memory())
-            many, foreign = devices * nodes > 1, not hasattr(self.model, "configuration")
-            trainer = lightning.Trainer(
-                accelerator=accelerator,
-                devices=devices,
-                num_nodes=nodes,
-                strategy=DDPStrategy(find_unused_parameters=foreign) if many else "auto",
-                # A single process takes no part in a cluster, even inside a SLURM job.
-                plugins=[] if many else [LightningEnvironment()],
-                max_epochs=1,
-                barebones=True,
-            )
             self.model.train()  # `evaluating` restores the caller's modes afterwards
-            if self.progress(self.run) < 1:
-                trainer.fit(self)
+            trainer = self._new_trainer(accelerator, devices, nodes)
+            try:
+                if self.progress(self.run) < 1:
+                    trainer.fit(self)
+            except SIGTERMException:  # which would end the process as if all had gone well
+                sys.exit(128 + signal.SIGTERM)
         return trainer.global_rank
+
+    def _new_trainer(self, accelerator: str, devices: int, nodes: int) -> lightning.Trainer:
+        if accelerator == "auto":  # Apple's GPUs, which Lightning would choose too, lack float64
+            accelerator = "cuda" if torch.cuda.is_available() else "cpu"
+        many, foreign = devices * nodes > 1, not hasattr(self.model, "configuration")
+        return lightning.Trainer(
+            accelerator=accelerator,
+            devices=devices,
+            num_nodes=nodes,
+            strategy=DDPStrategy(find_unused_parameters=foreign) if many else "auto",
+            # A single process takes no part in a cluster, even inside a SLURM job.
+            plugins=[] if many else [LightningEnvironment()],
+            # Under SLURM, Lightning would unpickle any checkpoint of its own that it finds here.
+            default_root_dir=self._cleanup.enter_context(TemporaryDirectory()),
+            max_epochs=1,
+            barebones=True,
+        )
 
     def configure_optimizers(self) -> torch.optim.Optimizer:
         return self.optimizer

@@ -1,0 +1,36 @@
+import json
+
+import pytest
+
+from uhecr import interpret, models, training
+from uhecr.benchmarks.attention import options as attention_options
+from uhecr.benchmarks.attention import steps as attention
+from uhecr.benchmarks.symmetry import options as symmetry_options
+from uhecr.benchmarks.symmetry import steps as symmetry
+
+
+def test_the_symmetry_study_finds_the_symmetry_without_training(tmp_path):
+    symmetry.run(symmetry_options.Options(pretrained=True, out=tmp_path))
+    summary = json.loads((tmp_path / "summary.json").read_text())
+    assert summary["symmetry_learned"] and not (tmp_path / "histories").exists()
+    for name in ("transformer", "hexconv", "equivariant"):
+        found, card = summary["accuracy"][name]["xmax"], models.pretrained(f"shower-{name}").notes
+        assert found["resolution"] == pytest.approx(card["scores"]["xmax"]["resolution"], rel=0.15)
+        assert found["resolution"] < summary["accuracy"]["classical"]["xmax"]["resolution"]
+
+
+def test_the_attention_study_repeats_the_cards_scores(tmp_path):
+    attention.run(attention_options.Options(pretrained=True, out=tmp_path))
+    summary = json.loads((tmp_path / "summary.json").read_text())
+    for name in ("auc", "posterior_error", "coverage_68"):
+        assert summary[name] == pytest.approx(
+            models.pretrained("sky").notes["scores"][name], abs=0.04
+        )
+
+
+def test_the_auger_network_is_calibrated_and_takes_the_public_list(real_events):
+    model = models.pretrained("sky-auger")
+    skies = model.scenario.sample(300, seed=1)
+    coverage = interpret.calibration(training.predict(model, skies), skies).coverage
+    assert coverage.sel(credibility=0.68) == pytest.approx(0.68, abs=0.04)
+    assert training.predict(model, real_events).in_range.all()
