@@ -16,7 +16,7 @@ from timing import duration, peak_mib, print_table
 from uhecr import data, interpret, models, simulate, training
 
 CAP_MIB = 2e9 / 2**20
-SKIES = 100_000
+SKIES = 110_000
 
 
 def watch() -> None:
@@ -29,7 +29,7 @@ def watch() -> None:
 def main() -> None:
     threading.Thread(target=watch, daemon=True).start()
     path, rows = Path(sys.argv[1]), []
-    model = models.SkyNetwork(simulate.SkyScenario())
+    model = models.SkyNetwork(simulate.SkyScenario(), width=64)
 
     steps = {
         "write": lambda: simulate.write_skies(path, SKIES),

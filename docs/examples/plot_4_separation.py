@@ -14,7 +14,7 @@ skies = model.scenario.sample(300, seed=1)
 attention = interpret.attention(model, skies).isel(layer=-1)
 result = interpret.separation(attention, skies.is_signal, match=skies)
 
-figure, axes = plot.panels(2, 4, size=(2.9, 2.5))
+figure, axes = plot.panels(2, 4, size=(3.4, 2.6))
 for head, ax in enumerate(axes):
     plot.separation(result.sel(head=head), ax).locator_params(nbins=4)
 

@@ -10,7 +10,7 @@ at DOI 10.5281/zenodo.6759610. Put the file named below into ``sky/`` within the
 import os
 from pathlib import Path
 
-from uhecr import data, interpret, models, physics, plot
+from uhecr import data, geometry, interpret, models, physics, plot
 
 model = models.pretrained("sky-auger")
 folder = Path(os.environ.get("UHECR_REFERENCE_DATA", "."), "sky")
@@ -26,7 +26,9 @@ plot.particles(events)
 # The excess towards Centaurus A. Its significance is local, since the cap was found in these data.
 
 above = events.isel(particle=events.energy.values >= 38)
-physics.cap_excess(above.l, above.b, centre=(309.5, 19.4), radius=27)
+physics.cap_excess(
+    above.l, above.b, centre=geometry.equatorial_to_galactic(201.4, -43.0), radius=27
+)
 
 # %%
 # The network's signal fraction, and the attention that it gives each event. Both assume the γ-ray

@@ -21,6 +21,7 @@ def describe(dataset: xr.Dataset) -> str:
             f"{int(dataset['sensors_outside_grid'].sum()):,}"
         )
     units = {name: variable.attrs.get("units", "1") for name, variable in dataset.items()}
+    units = dict(sorted(units.items(), key=str))
     lines["Variables"] = ", ".join(f"{n}" + f" [{u}]" * (u != "1") for n, u in units.items())
     lines |= {str(name).capitalize(): str(value) for name, value in dataset.attrs.items()}
     return "\n".join(f"{name}: {text}" for name, text in lines.items() if text)

@@ -104,7 +104,9 @@ class NystromAttention(nystrom_attention.NystromAttention):
         # Landmarks run along the second last axis throughout, and tokens along the last.
         pairs = (key * self.scale, to_query), (query, to_key)
         if self.num_landmarks > 2 * to_key.shape[1] and isinstance(x, Tensor):
-            first, last = (mark @ torch.einsum("hed,bnd->bhen", to, x) for mark, to in pairs)
+            both = torch.cat([to_query, to_key]).flatten(0, 1).expand(len(x), -1, -1) @ x.mT
+            tokens = both.unflatten(1, (2, self.heads, -1)).unbind(dim=1)
+            first, last = (mark @ part for (mark, _), part in zip(pairs, tokens, strict=True))
         else:  # few landmarks are cheaper to carry into the tokens' space than the reverse
             probes = ((mark @ to).flatten(1, 2) for mark, to in pairs)
             first, last = ((probe @ x.mT).unflatten(1, (self.heads, -1)) for probe in probes)
