@@ -19,8 +19,10 @@ def small():
 def sharp(small):
     model = models.SkyNetwork(small, depth=2)
     with torch.no_grad():
-        for parameter in model.parameters():
-            parameter.add_(0.1 * torch.randn_like(parameter))
+        for name, parameter in model.named_parameters():
+            parameter.add_(
+                (0.1 if name.startswith("summary") else 0.03) * torch.randn_like(parameter)
+            )
     return model.double()
 
 

@@ -21,7 +21,7 @@ class Size:
 
 
 PRESETS = {
-    "smoke": Size(training=256, test=30, exact=2, draws=50),
+    "smoke": Size(training=256, test=50, exact=2, draws=50),
     "laptop": Size(training=240_000, test=1_000, exact=12),
     "paper": Size(training=1_000_000, test=1_000, exact=50),
 }

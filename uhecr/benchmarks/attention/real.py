@@ -87,7 +87,8 @@ def measure_real(
     )
     evidence = {
         name: xr.Dataset(
-            {"observed": v[0], "null": ("sky", v[1:]), "p_value": stats.p_value(v[0], v[1:])}
+            {"observed": v[0], "null": ("sky", v[1:]), "p_value": stats.p_value(v[0], v[1:])},
+            {"sky": np.arange(len(v) - 1)},
         )
         for name, v in statistics.items()
     }
