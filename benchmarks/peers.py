@@ -99,7 +99,7 @@ def attention_maps() -> Result:
 
 def shower_training() -> Result:
     with tempfile.TemporaryDirectory() as folder:
-        simulate.write_showers(f"{folder}/showers", 8192)
+        simulate.write_showers(f"{folder}/showers", 16_384)
         showers = data.open(f"{folder}/showers")
         for name, peer in (
             ("transformer", stock.StockTransformer),
@@ -123,9 +123,9 @@ def shower_training() -> Result:
             training.fit(ours, one, epochs=1)
             works = (
                 partial(training.fit, ours, showers, epochs=1),
-                partial(epoch, 8192, trials[1] < trials[0]),
+                partial(epoch, 16_384, trials[1] < trials[0]),
             )
-            yield f"{type(ours).__name__}, 8,192 events from a store", *map(cpu_seconds, works)
+            yield f"{type(ours).__name__}, 16,384 events from a store", *map(cpu_seconds, works)
 
 
 def graph_batches() -> Result:

@@ -111,3 +111,14 @@ def test_classical_reconstruction_has_honest_errors(showers):
     result = interpret.accuracy(classical.predict(showers), showers)
     assert result.resolution.sel(target="xmax") < 0.5 * showers.xmax.std()
     assert np.allclose(result.pull_width, 1, atol=0.2)
+
+
+@pytest.mark.parametrize("name", ["transformer", "hexconv", "equivariant"])
+def test_training_in_bfloat16_and_by_length_gives_the_same_losses(name, showers):
+    model = models.build(name, showers)
+    model.prepare(showers)
+    graphs = model.examples(showers)[:50]
+    expected = model.eval().loss(graphs)
+    assert torch.allclose(model.train().loss(graphs), expected, atol=1e-4)
+    with torch.autocast("cpu"):
+        assert torch.allclose(model.loss(graphs), expected, rtol=0.03, atol=0.01)

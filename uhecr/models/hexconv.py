@@ -35,6 +35,7 @@ class HexConvNet(ShowerModel):
     torch.Size([4, 3])
     """
 
+    tolerates_bfloat16 = True
     neighbours: Tensor
 
     def __init__(

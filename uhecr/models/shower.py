@@ -28,6 +28,16 @@ def graph_membership(graphs: Data) -> tuple[Tensor, int]:
     return graphs.batch, len(graphs.ptr) - 1
 
 
+def _in_round_numbers(graphs: Data) -> Data:
+    """Add events of one quiet sensor, since a CPU compiles its bfloat16 products for each size."""
+    (event, events), extra = graph_membership(graphs), -len(graphs.x) % 64
+    nodes = {name: graphs[name] for name in ("x", "trace", "sensor", "pos")}
+    padded = {k: torch.cat([v, v.new_zeros(extra, *v.shape[1:])]) for k, v in nodes.items()}
+    batch = torch.cat([event, events + torch.arange(extra).to(event)])
+    ptr = torch.searchsorted(batch, torch.arange(events + extra + 1).to(event))
+    return Data(edge_index=graphs.edge_index, batch=batch, ptr=ptr, **padded)
+
+
 def gaussian_predictions(
     targets: Sequence[str], mean: np.ndarray, width: np.ndarray
 ) -> dict[str, Any]:
@@ -99,11 +109,13 @@ class ShowerModel(nn.Module):
 
     def gaussians(self, graphs: Data) -> tuple[Tensor, Tensor]:
         """Return mean and log width (event, target), in units of the targets' spread."""
+        events = graph_membership(graphs)[1]
+        graphs = _in_round_numbers(graphs) if torch.is_autocast_enabled("cpu") else graphs
         latent = self.mix(self.encoder(graphs.x, graphs.trace), graphs)
         # A sum keeps the multiplicity, and is zero for an event without sensors.
         pooled = global_add_pool(latent.to(graphs.x.dtype), *graph_membership(graphs)) / 16
         with torch.autocast(pooled.device.type, enabled=False):
-            mean, log_width = self.head(pooled).chunk(2, dim=-1)
+            mean, log_width = self.head(pooled[:events]).chunk(2, dim=-1)
         return mean, 5 * torch.tanh(log_width / 5)
 
     def forward(self, graphs: Data) -> Tensor:

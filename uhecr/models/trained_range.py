@@ -12,7 +12,7 @@ from uhecr.data.showers import sensor_positions
 from uhecr.physics.reconstruction import fit_shower
 
 _QUANTITIES = ("stations", "zenith", "energy", "s1000")
-_BLOCK = 8192
+_BLOCK, _FITTED = 8192, 2048
 
 
 def _blocks(showers: xr.Dataset) -> list[xr.Dataset]:
@@ -48,8 +48,8 @@ class TrainedRange(nn.Module):
 
     def include(self, showers: xr.Dataset) -> None:
         """Widen the range to cover ``showers``."""
-        for k, block in enumerate(_blocks(showers)):
-            # One block fixes the range of S1000 well enough, and spares fitting the others.
+        # A sample fixes the range of S1000 well enough, and spares fitting the others.
+        for k, block in enumerate([showers.isel(event=slice(_FITTED)), *_blocks(showers)]):
             values = self._measure(block, fit=k == 0)
             self.low.copy_(self.low.fmin(self.low.new_tensor(np.fmin.reduce(values))))
             self.high.copy_(self.high.fmax(self.high.new_tensor(np.fmax.reduce(values))))

@@ -60,6 +60,8 @@ class HexConv(nn.Module):
         """
         filters = self.weight.index_select(0, self.filter_index).unflatten(0, (self.group, -1))
         matrix = filters.transpose(1, 2).flatten(0, 1).flatten(1)
+        if torch.is_autocast_enabled(device := features.device.type):  # before it grows sevenfold
+            features = features.to(torch.get_autocast_dtype(device))
         rows = functional.pad(features.flatten(1), (0, 0, 0, 1)).index_select(0, taps.flatten())
         mixed = functional.linear(rows.view(len(taps), matrix.shape[1]), matrix)
         return mixed.unflatten(1, (self.group, -1)) + self.bias
