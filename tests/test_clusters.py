@@ -60,6 +60,8 @@ scenario = simulate.SkyScenario(n_particles=70)
 torch.manual_seed(0)
 sky = models.SkyNetwork(scenario, width=8, noise=0).double()
 shower = models.ShowerTransformer(geometry.HexGrid(), width=10, layers=1).double()
+# For so few skies SOAP's eigenbasis is degenerate, and would turn on the last bit of a gradient.
+sky.optimizer_settings = {name: {"as_matrix": False} for name, _ in sky.named_parameters()}
 seen = []
 sky.summary.register_forward_pre_hook(lambda _, inputs: seen.extend(inputs[0].sum((1, 2)).tolist()))
 shared = {"devices": devices, "accelerator": "cpu", "learning_rate": 1e-3, "precision": "float32"}
