@@ -32,15 +32,15 @@ class _PackedTraces(BackendArray):
 
     def traces(self, rows: np.ndarray) -> np.ndarray:
         """Return the packed traces of these rows."""
-        order, result = (
-            np.argsort(rows, kind="stable"),
-            np.empty((len(rows), self.shape[2]), self.dtype),
-        )
+        if (np.diff(rows) < 0).any():
+            ascending, place = np.unique(rows, return_inverse=True)
+            return self.traces(ascending)[place]
+        result = np.empty((len(rows), self.shape[2]), self.dtype)
         # Rows that lie near each other are read as one slice, which a store does far faster.
-        breaks = (np.diff(rows[order]) > _GAP) | (np.diff(rows[order] // _SLICE) > 0)
-        for some in np.split(order, 1 + np.flatnonzero(breaks)) if len(rows) else ():
-            first, last = rows[some[[0, -1]]]
-            result[some] = self.packed[first : last + 1].values.take(rows[some] - first, axis=0)
+        breaks = 1 + np.flatnonzero((np.diff(rows) > _GAP) | (np.diff(rows // _SLICE) > 0))
+        for some, out in zip(np.split(rows, breaks), np.split(result, breaks), strict=True):
+            if len(some):
+                self.packed[some[0] : some[-1] + 1].values.take(some - some[0], 0, out, "clip")
         return result
 
 

@@ -1,10 +1,13 @@
 """Nyström attention (Xiong et al., arXiv:2102.03902) for sets of unequal size."""
 
+from itertools import repeat
 from typing import Any, NamedTuple
 
 import nystrom_attention
 import torch
 from torch import Tensor
+
+_IN_CACHE = 2**21  # entries of a factor that a CPU pools at a time
 
 
 class Factors(NamedTuple):
@@ -76,7 +79,13 @@ class NystromAttention(nystrom_attention.NystromAttention):
 
     def pool(self, x: Tensor, mask: Tensor | None = None) -> Tensor:
         """Return the mean of the output over valid tokens, shape (sample, feature)."""
-        return self(x, mask, pooled=True)
+        if not (isinstance(x, Tensor) and x.is_cpu):
+            return self(x, mask, pooled=True)
+        step = max(1, _IN_CACHE // max(1, self.heads * self.num_landmarks * x.shape[1]))
+        masks = repeat(None) if mask is None else mask.split(step)
+        return torch.cat(
+            [self(*part, pooled=True) for part in zip(x.split(step), masks, strict=False)]
+        )
 
     def _projections(self) -> Tensor:
         return self.to_qkv.weight.unflatten(0, (3, self.heads, -1))
