@@ -13,6 +13,7 @@ import xarray as xr
 
 import uhecr
 from uhecr._arrays import as_array, count
+from uhecr._memory import reusing_memory
 from uhecr._parallel import in_threads
 from uhecr._progress import track
 from uhecr.data.schema import example_dimension
@@ -141,7 +142,8 @@ def accelerated(model: Any) -> Iterator[None]:
     """Lend a GPU, if there is one, to a model on the CPU that has a method ``examples``."""
     ours = isinstance(model, torch.nn.Module) and hasattr(model, "examples")
     if not (ours and torch.cuda.is_available() and all(p.is_cpu for p in model.parameters())):
-        yield
+        with reusing_memory():
+            yield
         return
     try:
         model.cuda()

@@ -48,9 +48,7 @@ class AttentionSummary(nn.Module):
     def forward(self, particles: Tensor, mask: Tensor) -> Tensor:
         """Return the summary (sky, size)."""
         *early, last = self.layers
-        tokens: Any = (self.embedding.implicit if self.training and not early else self.embedding)(
-            particles
-        )
+        tokens: Any = self.embedding(particles) if early else self.embedding.implicit(particles)
         for layer, perceptron in zip(early, self.perceptrons, strict=True):
             tokens = _normalised(perceptron(tokens + layer(tokens, mask)))
         return last(tokens, mask, pooled=True)

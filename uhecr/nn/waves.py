@@ -38,10 +38,11 @@ class ParticleEmbedding(nn.Module):
 
     def implicit(self, particles: Tensor) -> "Tensor | ImplicitTokens":
         """Return the tokens, if that is faster as an object that only matrices can multiply."""
-        plain = (
-            particles.is_cpu and particles.dtype == torch.float32 and not particles.requires_grad
-        )
-        if plain and particles.shape[1] >= COLUMNS and len(self.waves) % COLUMNS == 0:
+        plain = particles.is_cpu and particles.dtype == torch.float32
+        # Attributions need the gradient by the particles, and attention capture the tokens.
+        watched = particles.requires_grad or torch.overrides.has_torch_function([particles])
+        fits = particles.shape[1] >= COLUMNS and len(self.waves) % COLUMNS == 0
+        if plain and fits and not watched:
             waves = torch.cat([(self.waves * self.frequency).T, self.phases[None]])
             return ImplicitTokens(functional.pad(particles, (0, 1), value=1), waves)
         return self(particles)
