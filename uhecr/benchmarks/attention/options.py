@@ -25,7 +25,7 @@ PRESETS = {
     "laptop": Size(training=240_000, test=1_000, exact=12),
     "paper": Size(training=1_000_000, test=1_000, exact=50),
 }
-_PRETRAINED = Size(training=0, test=500, exact=2, limit=100, draws=100)
+_PRETRAINED = Size(training=0, test=200, exact=2, limit=50, draws=50)
 
 
 @dataclass(frozen=True)
