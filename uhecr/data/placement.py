@@ -9,7 +9,7 @@ from scipy.spatial import KDTree
 
 from uhecr._arrays import Array, count
 from uhecr.data.schema import Status, described
-from uhecr.data.showers import Hits, assemble_showers
+from uhecr.data.showers import Hits, assemble_showers, hottest_hits
 from uhecr.data.units import Units
 from uhecr.geometry.lattices import SquareGrid
 from uhecr.geometry.layout import SensorLayout
@@ -47,7 +47,9 @@ def place(
 ) -> xr.Dataset:
     """Return showers in the schema. ``sensors`` (sensor, 3) are all of the array, if known."""
     event, hit = readings.event, ~np.isnan(readings.signal)
-    hottest = _hottest(readings, events)
+    if not hit.any():
+        raise ValueError("no sensor has a positive signal in any event")
+    hottest = hottest_hits(event, readings.signal, events)
     grid, origin, lattice = _frame(readings, hottest, sensors, centre, rings)
     if "position" not in units.stated and len(grid) > 1 and not 5 < grid.spacing < 20_000:
         raise ValueError(
@@ -81,17 +83,6 @@ def place(
     frame["time_origin"] = start * units.factor["time"]
     showers = assemble_showers(grid, hits, status, frame, surveyed)
     return _with_targets(showers, units.convert(targets))
-
-
-def _hottest(readings: Readings, events: int) -> np.ndarray:
-    """Return each event's reading with the largest signal, or -1."""
-    by_signal = np.argsort(-readings.signal, kind="stable")[: np.isfinite(readings.signal).sum()]
-    if not len(by_signal):
-        raise ValueError("no sensor has a positive signal in any event")
-    seen, first = np.unique(readings.event[by_signal], return_index=True)
-    hottest = np.full(events, -1)
-    hottest[seen] = by_signal[first]
-    return hottest
 
 
 def _frame(

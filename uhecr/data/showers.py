@@ -28,6 +28,15 @@ class Hits(NamedTuple):
     """Shape (hit, bin); with no bins the showers have no traces."""
 
 
+def hottest_hits(event: np.ndarray, signal: np.ndarray, events: int) -> np.ndarray:
+    """Return each event's hit with the largest signal, or -1; NaN signals do not count."""
+    by_signal = np.argsort(-signal, kind="stable")[: np.isfinite(signal).sum()]
+    seen, first = np.unique(event[by_signal], return_index=True)
+    hottest = np.full(events, -1)
+    hottest[seen] = by_signal[first]
+    return hottest
+
+
 def assemble_showers(
     grid: SensorLayout,
     hits: Hits,

@@ -7,6 +7,9 @@ import numpy as np
 from uhecr._arrays import Array, as_array, count, finite, positive, require
 from uhecr.geometry.layout import SensorLayout, planar_symmetry
 
+SNAP_TOLERANCE = 4 / 15
+"""How far a surveyed sensor may lie from its lattice site, in spacings."""
+
 # Axial steps to the six neighbours, anticlockwise from east.
 _STEPS = np.array([(1, 0), (0, 1), (-1, 1), (-1, 0), (0, -1), (1, -1)])
 
@@ -110,7 +113,7 @@ class HexGrid(SensorLayout):
         q, r = (np.where(worst == k, site[k] - site.sum(axis=0), site[k]) for k in (0, 1))
         site_x, site_y = self.position(q, r)
         miss = np.hypot(x - site_x, y - site_y)
-        limit = self.spacing * 4 / 15 if tolerance is None else tolerance
+        limit = self.spacing * SNAP_TOLERANCE if tolerance is None else tolerance
         expected = f"at most {limit:g} m on a lattice of spacing {self.spacing:g} m"
         require("the distance to the nearest site", miss.round(1), miss <= limit, expected)
         return q.astype(int), r.astype(int)

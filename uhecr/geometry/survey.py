@@ -6,9 +6,7 @@ import numpy as np
 from scipy.spatial import KDTree
 
 from uhecr._arrays import Array, as_array, finite
-from uhecr.geometry.lattices import HexGrid, SquareGrid
-
-_TOLERANCE = 4 / 15  # of the spacing, as in HexGrid.snap
+from uhecr.geometry.lattices import SNAP_TOLERANCE, HexGrid, SquareGrid
 
 
 class Lattice(NamedTuple):
@@ -102,7 +100,7 @@ def _refined(
     miss = abs(target - axis * design) / abs(axis)
     distinct = len(np.unique(sites.round(3) + 4 * (1 + abs(sites).max()) * group)) == len(sites)
     # A few scattered points lie near some lattice by chance, but not this near on average.
-    if not distinct or miss.max() > _TOLERANCE or miss.mean() > 0.08:
+    if not distinct or miss.max() > SNAP_TOLERANCE or miss.mean() > 0.08:
         return None
     sector = 360 / neighbours
     turn = sector / 2 + 1 - (sector / 2 + 1 - np.degrees(np.angle(axis))) % sector

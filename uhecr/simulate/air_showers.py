@@ -11,7 +11,7 @@ from uhecr._arrays import count, positive
 from uhecr._files import to_json
 from uhecr._progress import track
 from uhecr.data.schema import Status
-from uhecr.data.showers import Hits, assemble_showers
+from uhecr.data.showers import Hits, assemble_showers, hottest_hits
 from uhecr.geometry.lattices import HexGrid
 from uhecr.physics.reconstruction import shower_axis
 from uhecr.physics.xmax import gumbel_parameters, sample_muon_number, sample_xmax
@@ -166,9 +166,9 @@ def _simulate_block(
     time, signal, saturated, late = table[:, 2:].T
 
     centre, origin = np.zeros(n, int), np.zeros(n)
-    by_signal = np.argsort(-signal)
-    seen, first = np.unique(event[by_signal], return_index=True)
-    centre[seen], origin[seen] = site[by_signal[first]], time[by_signal[first]]
+    hottest = hottest_hits(event, signal, n)
+    seen = hottest >= 0
+    centre[seen], origin[seen] = site[hottest[seen]], time[hottest[seen]]
     q, r = array.q[site] - array.q[centre[event]], array.r[site] - array.r[centre[event]]
     hits = Hits(event, grid.index(q, r), time - origin[event], signal, saturated > 0, late, traces)
 
