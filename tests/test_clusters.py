@@ -69,7 +69,7 @@ first = training.fit(sky, scenario, n_skies=28, batch_size=7, **shared)
 # The last batch of an epoch has one event, and so leaves one process without any.
 second = training.fit(shower, simulate.showers(33), epochs=2, batch_size=16, **shared)
 state = {"losses": torch.tensor([*first.loss[1:].values, *second.loss[1:].values])}
-state |= {"skies": torch.tensor(seen), "waves": sky.summary.embedding.waves.detach()}
+state |= {"skies": torch.tensor(seen), "waves": sky.summary.embeddings[0].waves.detach()}
 state |= {"encoding": shower.positional_encoding.detach()}
 safetensors.torch.save_file(state, f"{folder}/{devices}-{first.attrs['rank']}")
 """
@@ -86,7 +86,7 @@ def test_two_ranks_see_different_skies_and_match_one(tmp_path):
         time.sleep(0.1)
     one, first, second = (safetensors.torch.load_file(tmp_path / n) for n in ("1-0", "2-0", "2-1"))
     skies = [set(np.round(state["skies"].tolist(), 6)) for state in (one, first, second)]
-    assert skies[1] | skies[2] == skies[0] and len(skies[1] & skies[2]) == 1  # the reference sky
+    assert skies[1] | skies[2] == skies[0] and not skies[1] & skies[2]
     assert len(one["losses"]) == 10
     for name in ("losses", "waves", "encoding"):
         assert torch.equal(first[name], second[name])

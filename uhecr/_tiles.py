@@ -13,19 +13,19 @@ from numba.extending import intrinsic
 
 from uhecr._simd import kernel
 
-COLUMNS = 64
-"""The number of a product's columns must be a multiple of this."""
+COLUMNS, FEW_COLUMNS = 64, 8
+"""The number of a product's columns must be a multiple of the second, and best of the first."""
 
-# A tile of the result that fills half of the vector registers.
-_ROWS, _LANES = 4, COLUMNS if binding.get_host_cpu_features().get("avx512f") else 16
+# A tile of the result that fills half of the vector registers, as rows and columns.
+_WIDE = 4, COLUMNS if binding.get_host_cpu_features().get("avx512f") else 16
+_NARROW = 8, FEW_COLUMNS
 
 
-@intrinsic
-def _tile(_: Any, left: Any, right: Any, result: Any, rows: Any, column: Any, add: Any) -> Any:
-    """Compute ``_LANES`` entries from ``column`` on, in the named ``rows`` of the product."""
+def _tile(height: int, width: int) -> Any:
+    """Return the function that computes a product's entries from a ``row`` and ``column`` on."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        vector = ir.VectorType(ir.FloatType(), _LANES)
+        vector = ir.VectorType(ir.FloatType(), width)
         arrays = [
             context.make_array(t)(context, builder, a)
             for t, a in zip(signature.args[:3], args, strict=False)
@@ -37,10 +37,13 @@ def _tile(_: Any, left: Any, right: Any, result: Any, rows: Any, column: Any, ad
         def lanes(k: int, row: Any) -> Any:
             return builder.bitcast(entry(k, row, args[4]), vector.as_pointer())
 
-        rows, zero = cgutils.unpack_tuple(builder, args[3]), ir.Constant(vector, None)
+        zero, size = ir.Constant(vector, None), builder.extract_value(arrays[0].shape, 0)
+        rows = [builder.add(args[3], size.type(k)) for k in range(height)]
+        # Beyond the end, the first row is computed again.
+        rows = [builder.select(builder.icmp_signed("<", r, size), r, args[3]) for r in rows]
         before = [builder.select(args[5], builder.load(lanes(2, r), align=4), zero) for r in rows]
         sums = [cgutils.alloca_once_value(builder, value) for value in before]
-        first = ir.Constant(ir.VectorType(ir.IntType(32), _LANES), None)
+        first = ir.Constant(ir.VectorType(ir.IntType(32), width), None)
         with cgutils.for_range(builder, builder.extract_value(arrays[0].shape, 1)) as loop:
             line = builder.load(lanes(1, loop.index), align=4)
             for row, total in zip(rows, sums, strict=True):
@@ -53,17 +56,26 @@ def _tile(_: Any, left: Any, right: Any, result: Any, rows: Any, column: Any, ad
         for row, total in zip(rows, sums, strict=True):
             builder.store(builder.load(total), lanes(2, row), align=4)
 
-    return types.none(left, right, result, rows, types.intp, types.boolean), emit
+    @intrinsic
+    def tile(_: Any, left: Any, right: Any, result: Any, row: Any, column: Any, add: Any) -> Any:
+        return types.none(left, right, result, types.intp, types.intp, types.boolean), emit
+
+    return tile
+
+
+_wide_tile, _narrow_tile = _tile(*_WIDE), _tile(*_NARROW)
 
 
 @kernel()
 def multiply(left: np.ndarray, right: np.ndarray, result: np.ndarray, add: bool) -> None:
     """Write or ``add`` ``left @ right`` to ``result``; the last two have contiguous rows."""
-    last = len(left) - 1
-    for column in range(0, right.shape[1], _LANES):
-        for k in range(0, len(left), _ROWS):  # beyond the end, the last row is computed again
-            rows = k, min(k + 1, last), min(k + 2, last), min(k + 3, last)
-            _tile(left, right, result, rows, column, add)  # type: ignore[call-arg]
+    wide = right.shape[1] // _WIDE[1] * _WIDE[1]
+    for column in range(0, wide, _WIDE[1]):
+        for row in range(0, len(left), _WIDE[0]):
+            _wide_tile(left, right, result, row, column, add)
+    for column in range(wide, right.shape[1], _NARROW[1]):
+        for row in range(0, len(left), _NARROW[0]):
+            _narrow_tile(left, right, result, row, column, add)
 
 
 @kernel()

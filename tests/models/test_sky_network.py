@@ -15,9 +15,10 @@ def small():
     )
 
 
-@pytest.fixture
-def sharp(small):
-    model = models.SkyNetwork(small, depth=2)
+@pytest.fixture(params=["steered", "attention"])
+def sharp(small, request):
+    model = models.SkyNetwork(small, landmarks=2, summary=request.param)
+    model.prepare(small)
     with torch.no_grad():
         for name, parameter in model.named_parameters():
             parameter.add_(
@@ -61,6 +62,35 @@ def test_it_learns_a_calibrated_posterior_and_saves(tmp_path):
     assert abs(interpret.calibration(posterior, skies).coverage.sel(credibility=0.68) - 0.68) < 0.06
     models.save(model, tmp_path / "sky")
     xr.testing.assert_identical(training.predict(models.load(tmp_path / "sky"), skies), posterior)
+
+
+def test_only_a_steered_layer_looks_elsewhere_when_the_other_particles_change(small):
+    model, sky = models.SkyNetwork(small).double(), small.sample(1).dropna("particle")
+    model.prepare(small)
+    model.summary.steerings[0].variance.fill_(1e-3)
+    other = sky.assign(b=sky.b.where(sky.particle < 20, -sky.b))
+    first, second = (interpret.attention(model, s)[:, 0, :, :20] for s in (sky, other))
+    changes = np.log(first / second).std("token").max("head")
+    assert changes[0] < 1e-9 and changes[1] > 1e-3
+
+
+@pytest.mark.parametrize("summary", ["steered", "attention", "mean", "binned"])
+def test_training_never_reads_the_labels_of_particles(summary, small):
+    skies, weights = small.sample(16), []
+    for source in (skies, skies.drop_vars(["is_signal", "source", "charge"])):
+        torch.manual_seed(0)
+        model = models.SkyNetwork(small, width=16, summary=summary)
+        untrained = models.fingerprint(model)
+        training.fit(model, source, epochs=2, batch_size=8)
+        weights.append(models.fingerprint(model))
+    assert weights[0] == weights[1] != untrained
+
+
+def test_further_training_keeps_the_reference(small):
+    training.fit(model := models.SkyNetwork(small, width=16), small, n_skies=8, batch_size=8)
+    reference = model.summary.reference.clone()
+    training.fit(model, small.sample(8), epochs=1)
+    assert reference.any() and torch.equal(model.summary.reference, reference)
 
 
 def test_attributions_move_only_the_signal(small):

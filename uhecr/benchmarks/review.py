@@ -34,12 +34,14 @@ def review(
         page = plot.Report(f"What did this {type(model).__name__} learn?", study.folder)
         page.text(f"{verdict} Brackets are 95% intervals for this one set of weights.", lead=True)
         if dimension == "sky":
-            results, rows = _skies(page, model, dataset, cluster)
+            results, rows = _skies(page, model, dataset, seed, cluster)
         else:
-            results, rows = _showers(page, model, dataset, prediction)
+            results, rows = _showers(page, model, dataset, prediction, seed)
         few = dataset.isel({dimension: slice(_ATTRIBUTED[dimension])})
         found = interpret.against_untrained(
-            lambda m: interpret.attributions(m, few, draws=1, seed=seed, cluster=cluster), model
+            lambda m: interpret.attributions(m, few, draws=1, seed=seed, cluster=cluster),
+            model,
+            seed=seed,
         )
         rows += _attributions(page, found)
         page.table(rows, "The numbers, each with its null.")
@@ -53,7 +55,7 @@ def _row(name: str, value: str, null: str) -> dict[str, str]:
 
 
 def _showers(
-    page: plot.Report, model: Any, showers: xr.Dataset, prediction: xr.Dataset
+    page: plot.Report, model: Any, showers: xr.Dataset, prediction: xr.Dataset, seed: int
 ) -> tuple[Results, Rows]:
     results, rows, grid = {}, [], model.grid
     if any(name in showers and showers[name].notnull().any() for name in model.targets):
@@ -69,7 +71,7 @@ def _showers(
         caption = "The cosine between the encoding of the red sensor and all others."
         page.figure("cosine_similarity", plot.cosine_panels(cosine), caption)
         if grid.has_orbits:
-            results["orbits"] = test = interpret.orbit_test(encoding, grid)
+            results["orbits"] = test = interpret.orbit_test(encoding, grid, seed=seed)
             caption = (
                 "The orbit score against permuted sensors. Occupancy alone can pass this test."
             )
@@ -84,10 +86,12 @@ def _showers(
     return results, rows
 
 
-def _skies(page: plot.Report, model: Any, skies: xr.Dataset, cluster: Any) -> tuple[Results, Rows]:
+def _skies(
+    page: plot.Report, model: Any, skies: xr.Dataset, seed: int, cluster: Any
+) -> tuple[Results, Rows]:
     attention = interpret.attention(model, skies, cluster=cluster).isel(layer=-1)
     sources, angles = getattr(model.scenario, "sources", None), (skies["l"], skies["b"])
-    heads = interpret.head_summary(attention, *angles, sources)
+    heads = interpret.head_summary(attention, *angles, sources, seed=seed)
     results = {"maps": interpret.sky_map(attention, *angles), "heads": heads}
     caption = "Mean relative attention of each head. It shows where the network looks."
     page.figure("attention_maps", plot.attention_maps(results["maps"], sources), caption)
@@ -98,7 +102,9 @@ def _skies(page: plot.Report, model: Any, skies: xr.Dataset, cluster: Any) -> tu
         for k, head in ((k, heads.sel(head=k)) for k in heads["head"].values)
     ]
     if "is_signal" in skies and skies["is_signal"].any():
-        split = interpret.separation(attention.mean("head"), skies["is_signal"], match=skies)
+        split = interpret.separation(
+            attention.mean("head"), skies["is_signal"], match=skies, seed=seed
+        )
         page.figure("separation", plot.separation(split), "Summed attention, over all heads.")
         null = f"{quote(split, 'matched_ratio')} against matched background"
         rows.append(_row("Signal over background", quote(split, "ratio"), null))

@@ -6,15 +6,22 @@ import numpy as np
 import torch
 import xarray as xr
 from scipy.stats import norm, qmc
-from torch import Tensor, distributed, nn
-from torch.nn import functional
+from torch import Tensor, nn
 
 from uhecr._arrays import Array, as_array, count
 from uhecr.data.feeding import accelerated, batches, evaluating, to_model
 from uhecr.data.particles import ParticleSets
 from uhecr.data.skies import as_skies, posterior_dataset
 from uhecr.nn.flows import PosteriorFlow
-from uhecr.nn.summaries import AttentionSummary, BinnedSummary, MeanSummary, Residual
+from uhecr.nn.steering import SteeredSummary
+from uhecr.nn.summaries import (
+    CONTEXT,
+    AttentionSummary,
+    BinnedSummary,
+    MeanSummary,
+    running_scale,
+    to_context,
+)
 from uhecr.nn.waves import ParticleEmbedding
 from uhecr.simulate.skies import family_of
 
@@ -24,19 +31,18 @@ _DIRECTIONS = {
     "local": ["local_direction"],
     "both": ["direction", "local_direction"],
 }
-_CONTEXT, _HEAD_BLOCKS = 128, 3
 _DRAWS = 512
 _REFERENCE_SKY = 2**41  # its place in the sequence, beyond test and training skies
+_REFERENCE_SKIES, _REFERENCE_PARTICLES = 64, 2**18  # at most
 _MEAN_WIDTH = 3  # times the tokens' width, which gives that baseline the attention's cost
 
 
 class SkyNetwork(nn.Module):
     """The posterior of a scenario's coefficients, and of its signal fraction if that is drawn.
 
-    The network sees measured quantities only, and never which particles are signal. Particles are
-    sorted by longitude, so a sky's result depends on neither their order, nor padding,
-    nor other skies. The Nyströmformer with eight heads and the flow are the paper's; all sizes and
-    details are our choice.
+    The network sees measured quantities only, and never which particles are signal. A sky's result
+    depends on neither the particles' order, nor padding, nor other skies. The Nyströmformer with
+    eight heads and the flow are the paper's; all sizes and details are our choice.
 
     Parameters
     ----------
@@ -45,14 +51,18 @@ class SkyNetwork(nn.Module):
     depth : int
         Attention layers.
     width, heads, landmarks : int
-        On a CPU one layer trains fastest at a width that is a multiple of 64.
+        On a CPU, training is fastest at a width that is a multiple of 128.
     directions : str
         ``"sky"`` for Galactic directions, ``"local"`` for zenith and azimuth, or ``"both"``. Local
         angles fix only the declination, and need a scenario ``with_local_angles``.
     summary : str
-        ``"attention"``, or a baseline without it: ``"mean"`` or ``"binned"``.
+        ``"steered"`` for :class:`uhecr.nn.SteeredSummary`, ``"attention"`` for
+        :class:`uhecr.nn.AttentionSummary`, or a baseline without attention: ``"mean"`` or
+        ``"binned"``.
     noise : float
-        See :class:`uhecr.nn.AttentionSummary`.
+        In training, the posterior should not move when the last layer's pooled values get noise
+        of this size, in units of the value weights. A head can raise its values over that noise
+        only by attending to the particles that inform it. With 0, attention may lie anywhere.
 
     Examples
     --------
@@ -69,13 +79,13 @@ class SkyNetwork(nn.Module):
     def __init__(
         self,
         scenario: Any,
-        depth: int = 1,
+        depth: int = 2,
         width: int = 128,
         heads: int = 8,
-        landmarks: int = 2,
+        landmarks: int = 1,
         directions: str = "sky",
-        summary: str = "attention",
-        noise: float = 0.025,
+        summary: str = "steered",
+        noise: float = 0.12,
     ) -> None:
         super().__init__()
         self.scenario = family_of(scenario)
@@ -92,23 +102,24 @@ class SkyNetwork(nn.Module):
         self.inputs = [*_DIRECTIONS[directions], "energy", *["xmax"] * self.scenario.with_xmax]
         vectors, scalars = len(_DIRECTIONS[directions]), 1 + self.scenario.with_xmax
         self.summary: Any
-        if summary == "attention":
+        if summary == "steered":
+            self.summary = SteeredSummary(vectors, scalars, width, depth, heads, landmarks)
+        elif summary == "attention":
             embedding = ParticleEmbedding(vectors, scalars, width)
-            self.summary = AttentionSummary(embedding, depth, heads, landmarks, noise)
-            # Where the loss does not hold the attention in place, decay keeps it from wandering.
-            last = f"summary.layers.{depth - 1}.to_qkv.weight"
-            self.optimizer_settings = {last: {"weight_decay": 1.0}}
+            self.summary = AttentionSummary(embedding, depth, heads, landmarks)
         elif summary == "mean":
             self.summary = MeanSummary(ParticleEmbedding(vectors, scalars, _MEAN_WIDTH * width))
         elif summary == "binned":
             self.summary = BinnedSummary(3 * vectors + scalars)
         else:
-            raise ValueError(f"summary must be 'attention', 'mean' or 'binned', got {summary!r}")
-        self.head = nn.Sequential(
-            nn.Linear(self.summary.size, _CONTEXT),
-            *(Residual(_CONTEXT) for _ in range(_HEAD_BLOCKS)),
-        )
-        self.flow = PosteriorFlow(self.scenario.n_parameters, _CONTEXT)
+            raise ValueError(
+                f"summary must be 'steered', 'attention', 'mean' or 'binned', got {summary!r}"
+            )
+        # Where the loss does not hold the attention in place, decay keeps it from wandering.
+        last = f"summary.layers.{depth - 1}.to_qkv.weight"
+        self.optimizer_settings = {last: {"weight_decay": 0.7}}
+        self.head = to_context(self.summary.size)
+        self.flow = PosteriorFlow(self.scenario.n_parameters, CONTEXT)
         self.targets = (
             self.scenario.coefficient_names + ["signal_fraction"] * self.scenario.draws_fraction
         )
@@ -136,42 +147,48 @@ class SkyNetwork(nn.Module):
         """Return the particle (sky, token) behind each attention token; -1 for padding."""
         return batch["index"]
 
-    def _summarise(self, batch: Batch) -> Tensor:
+    def _particles(self, batch: Batch) -> Tensor:
         columns = [batch[name] for name in self.inputs if name.endswith("direction")]
         columns.append((batch["energy"][..., None] / self.scenario.threshold).log() / 0.3 - 1)
         if "xmax" in self.inputs:
             columns.append((batch["xmax"][..., None] - 775) / 45)
-        return self.summary(torch.cat(columns, dim=-1), batch["mask"])
+        return torch.cat(columns, dim=-1)
 
     def prepare(self, source: Any) -> None:
-        """Keep the measured inputs of one training sky, as the reference of :meth:`context`."""
+        """Note what a typical sky looks like, from the measured inputs of a few training skies."""
+        steered, largest = self.settings["summary"] == "steered", np.max(self.scenario.n_particles)
+        n = int(np.clip(_REFERENCE_PARTICLES // largest, 1, _REFERENCE_SKIES)) if steered else 1
         if isinstance(source, xr.Dataset):
-            self.scenario.require_match(sky := source.isel(sky=[0]))
+            self.scenario.require_match(skies := source.isel(sky=slice(n)))
         else:
-            zeros = np.zeros_like(source.prior_width)
-            sky = source.sample(1, start=_REFERENCE_SKY, coefficients=zeros)
-        self._reference = self.examples(sky)[0]
+            fixed = None if steered else np.zeros_like(source.prior_width)
+            skies = source.sample(n, start=_REFERENCE_SKY, coefficients=fixed)
+        batch = self.examples(skies)[:]
+        self._reference = {name: values[:1].clone() for name, values in batch.items()}
+        if steered and not self.summary.reference.any():  # trained weights depend on theirs
+            self.summary.prepare(self._particles(batch)[batch["mask"]])
+
+    def _summarise(self, batch: Batch) -> tuple[Tensor, list[Tensor]]:
+        """Return each sky's summary less a typical one, and the contexts of any earlier layers."""
+        # Skies differ by a percent of their summary, far less than one step of the weights moves
+        # it. Subtracting that of a fixed reference removes the drift, and unlike batch
+        # normalisation ties no sky to the others.
+        if self.training and self._reference is None:
+            self.prepare(self.scenario)
+        summary, centre = self.summary(self._particles(batch), batch["mask"]), self.centre
+        if self.settings["summary"] == "steered":
+            return summary
+        if self.training:
+            reference = to_model(self._reference, self)
+            centre = self.summary(self._particles(reference), reference["mask"])[0]
+            if centre.isfinite().all():
+                self.centre.copy_(centre.detach())
+        return summary - centre, []
 
     def context(self, batch: Batch) -> Tensor:
         """Return the vector (sky, feature) that conditions the flow."""
-        summary, centre = self._summarise(batch), self.centre
-        if self.training:
-            # Skies differ by a percent of their summary, far less than one step of the weights
-            # moves it. Subtracting one fixed sky's summary removes that drift, and unlike batch
-            # normalisation ties no sky to the others.
-            if self._reference is None:
-                self.prepare(self.scenario)
-            centre = self._summarise(to_model(self._reference, self))[0]
-            summary = getattr(self.summary, "noisy", nn.Identity())(summary)
-            with torch.no_grad():
-                sums = functional.pad((summary - centre).square(), (0, 1), value=1).sum(dim=0)
-                if distributed.is_available() and distributed.is_initialized():
-                    distributed.all_reduce(sums)
-                if (squares := sums[:-1] / sums[-1]).isfinite().all():
-                    self.centre.copy_(centre)
-                    self.variance.lerp_(squares, 0.05 if self.variance.any() else 1.0)
-        scale = torch.where(self.variance > 0, self.variance + 1e-10, 1).sqrt()
-        return self.head((summary - centre) / scale)
+        excess = self._summarise(batch)[0]
+        return self.head(excess / running_scale(excess, self.variance, self.training))
 
     def forward(self, batch: Batch) -> Tensor:
         """Return the posterior's centre (sky, parameter), in the order of ``targets``."""
@@ -186,12 +203,24 @@ class SkyNetwork(nn.Module):
         return torch.cat([mean + width * normal[:, :size], fraction], dim=-1)
 
     def loss(self, batch: Batch) -> Tensor:
-        """Return minus the log posterior density of each sky's truth, for each parameter."""
+        """Return minus the log posterior density of each sky's truth, for each parameter.
+
+        Training averages this over the guesses of all steered layers, and adds the penalty that
+        ``noise`` describes.
+        """
         if "y" not in batch:
             raise ValueError(f"the loss needs skies with their true {self.targets}")
-        return -self.flow.log_prob(batch["y"][:, None], self.context(batch))[:, 0] / len(
-            self.targets
-        )
+        excess, early = self._summarise(batch)
+        scale = running_scale(excess, self.variance, self.training)
+        contexts = [self.head(excess / scale), *early * self.training]
+        truth = batch["y"].repeat(len(contexts), 1)[:, None]
+        total = -self.flow.log_prob(truth, torch.cat(contexts)).view(len(contexts), -1).sum(dim=0)
+        if self.training and hasattr(self.summary, "layers"):
+            to_value = self.summary.layers[-1].to_qkv.weight.chunk(3)[2]
+            noise = self.settings["noise"] * to_value.norm(dim=-1) * torch.randn_like(excess)
+            noisy = self.head((excess + noise) / scale)
+            total = total + self.flow.displacement(contexts[0], noisy) / 2
+        return total / (len(contexts) * len(self.targets))
 
     def _contexts(self, skies: xr.Dataset, batch_size: int | None = None) -> Tensor:
         self.scenario.require_match(skies)

@@ -4,6 +4,7 @@ from .flows import PosteriorFlow as PosteriorFlow
 from .hexconv import HexConv as HexConv
 from .messages import EquivariantMessages as EquivariantMessages
 from .nystrom import NystromAttention as NystromAttention
+from .steering import SteeredSummary as SteeredSummary
 from .summaries import AttentionSummary as AttentionSummary
 from .transformer import Packing as Packing
 from .transformer import TransformerBlock as TransformerBlock

@@ -15,7 +15,7 @@ class _ConditionalGaussian(normflows.flows.Flow):
             self.output.weight *= 0.1
             self.output.bias.zero_()
 
-    def _terms(self, context: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    def terms(self, context: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         terms = self.output(context).unflatten(-1, (self.size + 1, self.size))
         mean, raw = terms[:, 0], terms[:, 1:]
         log_precision = 6 * torch.tanh(raw.diagonal(dim1=1, dim2=2) / 6)
@@ -23,12 +23,12 @@ class _ConditionalGaussian(normflows.flows.Flow):
         return mean, log_precision.exp()[..., None] * unit, log_precision.sum(dim=-1)
 
     def forward(self, z: Tensor, context: Tensor) -> tuple[Tensor, Tensor]:
-        mean, whitening, log_determinant = self._terms(context)
+        mean, whitening, log_determinant = self.terms(context)
         step = torch.linalg.solve_triangular(whitening, z[..., None], upper=False)
         return mean + step[..., 0], -log_determinant
 
     def inverse(self, x: Tensor, context: Tensor) -> tuple[Tensor, Tensor]:
-        mean, whitening, log_determinant = self._terms(context)
+        mean, whitening, log_determinant = self.terms(context)
         return (whitening @ (x - mean)[..., None])[..., 0], log_determinant
 
 
@@ -61,6 +61,15 @@ class PosteriorFlow(nn.Module):
         self.flow = normflows.ConditionalNormalizingFlow(
             base, [*splines, _ConditionalGaussian(size, context)]
         )
+
+    def displacement(self, context: Tensor, other: Tensor) -> Tensor:
+        """Return the squared distance between two contexts' centres, in the first one's widths.
+
+        The widths get no gradient, so a penalty on this distance does not inflate them.
+        """
+        affine = self.flow.flows[-1]
+        (centre, whitening, _), moved = affine.terms(context), affine.terms(other)[0]
+        return (whitening.detach() @ (moved - centre)[..., None]).square().sum(dim=(1, 2))
 
     def log_prob(self, parameters: Tensor, context: Tensor) -> Tensor:
         """Return the log density (sample, draw) of ``parameters`` (sample, draw, size)."""

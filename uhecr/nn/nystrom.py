@@ -24,6 +24,16 @@ class Factors(NamedTuple):
         return (self.queries.sum(dim=-2, keepdim=True) @ self.inverse @ self.keys).squeeze(-2)
 
 
+class _Landmarks(NamedTuple):
+    """Landmarks run along the second last axis of each."""
+
+    query: Tensor
+    key: Tensor
+    bias: Tensor | None
+    """Of all tokens' scores for each key."""
+    inverse: Tensor
+
+
 class NystromAttention(nystrom_attention.NystromAttention):
     """The library's layer, with its constructor and state dict, made safe for batches.
 
@@ -47,39 +57,49 @@ class NystromAttention(nystrom_attention.NystromAttention):
         return_attn: bool = False,
         return_attn_matrices: bool = False,
         pooled: bool = False,
+        query_shift: Tensor | None = None,
+        reference: Tensor | None = None,
     ) -> Any:
         """Attend over ``x`` (sample, token, feature); ``pooled`` averages over valid tokens.
 
         As in the library, the matrix or its :class:`Factors` are returned second on request.
+
+        Parameters
+        ----------
+        query_shift : Tensor (sample, head, dim_head), optional
+            Is added to all of a sample's queries.
+        reference : Tensor (sample or 1, token, feature), optional
+            Other tokens, which give the landmarks, and whose pooled values are subtracted from
+            those of ``x``. The order of ``x`` then does not matter. Needs ``pooled``.
         """
+        if reference is not None and not pooled:
+            raise ValueError("a reference needs pooled=True")
         if mask is not None:
             mask = None if mask.all() else mask.bool()
         if mask is not None and isinstance(x, Tensor):
             x = torch.where(mask[..., None], x, 0)
-        factors, to_value = self._factors(x, mask), self._projections()[2]
-        if self.residual or not pooled:
-            values = torch.einsum("bnd,hed->bhne", x, to_value)
-        if pooled:
-            # The mean output is the column sums times the values, so no token's output is needed.
-            mixed = torch.einsum("bhd,hed->bhe", factors.column_sums() @ x, to_value)
-            if self.residual:
-                local = self.res_conv(values)
-                mixed = mixed + (local if mask is None else local * mask[:, None, :, None]).sum(
-                    dim=2
-                )
-            sizes = x.shape[1] if mask is None else mask.sum(dim=1, keepdim=True).clamp(min=1)
-            output = self.to_out(mixed.flatten(1) / sizes)
+        source = (x, mask) if reference is None else (reference, None)
+        marks, wanted = self._landmarks(*source, query_shift), return_attn or return_attn_matrices
+        factors = self._factors(x, mask, marks) if wanted or not pooled else None
+        if pooled or factors is None:
+            mixed = self._pooled(x, mask, marks, factors)
+            if reference is not None:
+                mixed = mixed - self._pooled(reference, None, marks)
+            output = self.to_out(mixed.flatten(1))
         else:
+            values = self._values(x)
             mixed = factors.queries @ (factors.inverse @ (factors.keys @ values))
             mixed = mixed + self.res_conv(values) if self.residual else mixed
             output = self.to_out(mixed.transpose(1, 2).flatten(2))
-        if return_attn_matrices:
-            return output, factors
-        return (output, factors.queries @ factors.inverse @ factors.keys) if return_attn else output
+        if factors is None or not wanted:
+            return output
+        queries, inverse, keys = factors
+        return output, factors if return_attn_matrices else queries @ inverse @ keys
 
     def pool(self, x: Tensor, mask: Tensor | None = None) -> Tensor:
         """Return the mean of the output over valid tokens, shape (sample, feature)."""
-        if not (isinstance(x, Tensor) and x.is_cpu):
+        # Under capture the batch stays whole, since each call would count as a layer.
+        if not (isinstance(x, Tensor) and x.is_cpu) or torch.overrides.has_torch_function([x]):
             return self(x, mask, pooled=True)
         step = max(1, _IN_CACHE // max(1, self.heads * self.num_landmarks * x.shape[1]))
         masks = repeat(None) if mask is None else mask.split(step)
@@ -90,7 +110,27 @@ class NystromAttention(nystrom_attention.NystromAttention):
     def _projections(self) -> Tensor:
         return self.to_qkv.weight.unflatten(0, (3, self.heads, -1))
 
-    def _landmarks(self, x: Tensor, mask: Tensor | None) -> tuple[Tensor, Tensor | None]:
+    def _values(self, x: Tensor) -> Tensor:
+        return torch.einsum("bnd,hed->bhne", x, self._projections()[2])
+
+    def _pooled(
+        self, x: Any, mask: Tensor | None, marks: _Landmarks, factors: Factors | None = None
+    ) -> Tensor:
+        """Return the mean output (sample, head, value) as the column sums times the values."""
+        _, to_key, to_value = self._projections()
+        if isinstance(x, Tensor):
+            tokens = (factors or self._factors(x, mask, marks)).column_sums() @ x
+        else:
+            votes = self._queries(x, mask, marks).sum(dim=-2, keepdim=True) @ marks.inverse
+            means = x.attend((marks.query @ to_key).flatten(1, 2), mask)
+            tokens = (votes.mT * means.unflatten(1, (self.heads, -1))).sum(dim=2)
+        total = torch.einsum("bhd,hed->bhe", tokens, to_value)
+        if self.residual:
+            local = self.res_conv(self._values(x))
+            total = total + (local if mask is None else local * mask[:, None, :, None]).sum(dim=2)
+        return total / (x.shape[1] if mask is None else mask.sum(dim=1)[:, None, None].clamp(min=1))
+
+    def _means_of_runs(self, x: Tensor, mask: Tensor | None) -> tuple[Tensor, Tensor | None]:
         """Return the means of runs of tokens, and which runs hold any, unless all do."""
         m = self.num_landmarks
         if mask is None and x.shape[1] % m == 0 and isinstance(x, Tensor):
@@ -104,33 +144,43 @@ class NystromAttention(nystrom_attention.NystromAttention):
         means = members.to(x.dtype).expand(x.shape[0], -1, -1) @ x / sizes.clamp(min=1)
         return means, None if sizes.all() else sizes[:, None] > 0
 
-    def _factors(self, x: Tensor, mask: Tensor | None) -> Factors:
-        to_query, to_key, _ = self._projections()
-        landmarks, filled = self._landmarks(x, mask)
-        query = torch.einsum("bmd,hed->bhme", landmarks, to_query) * self.scale
-        key = torch.einsum("bmd,hed->bhme", landmarks, to_key)
+    def _landmarks(self, x: Tensor, mask: Tensor | None, shift: Tensor | None) -> _Landmarks:
+        means, filled = self._means_of_runs(x, mask)
+        query, key = (torch.einsum("bmd,hed->bhme", means, to) for to in self._projections()[:2])
+        query = (query if shift is None else query + shift[:, :, None]) * self.scale
+        if self.num_landmarks == 1:
+            return _Landmarks(query, key, None, torch.ones_like(query[..., :1]))
+        bias = None if shift is None else key @ shift[..., None] * self.scale
+        middle = key @ query.mT
+        if filled is not None:
+            barred = ~filled * key.new_tensor(torch.finfo(key.dtype).min / 2)
+            middle, bias = middle + barred, barred if bias is None else bias + barred
+        middle = middle.softmax(dim=-2).mT
+        inverse = self._pseudo_inverse(middle if filled is None else middle * filled)
+        return _Landmarks(query, key * self.scale, bias, inverse)
 
-        # Landmarks run along the second last axis throughout, and tokens along the last.
-        pairs = (key * self.scale, to_query), (query, to_key)
-        if self.num_landmarks > 2 * to_key.shape[1] and isinstance(x, Tensor):
-            both = torch.cat([to_query, to_key]).flatten(0, 1).expand(len(x), -1, -1) @ x.mT
-            tokens = both.unflatten(1, (2, self.heads, -1)).unbind(dim=1)
-            first, last = (mark @ part for (mark, _), part in zip(pairs, tokens, strict=True))
-        else:  # few landmarks are cheaper to carry into the tokens' space than the reverse
-            probes = ((mark @ to).flatten(1, 2) for mark, to in pairs)
-            first, last = ((probe @ x.mT).unflatten(1, (self.heads, -1)) for probe in probes)
-        middle, lowest = key @ query.mT, torch.finfo(x.dtype).min
-        if filled is not None:
-            first, middle = first.masked_fill(~filled, lowest), middle.masked_fill(~filled, lowest)
+    def _scores(self, marks: Tensor, projection: Tensor, x: Tensor) -> Tensor:
+        """Return the products (sample, head, landmark, token) with the projected tokens."""
+        if self.num_landmarks > 2 * projection.shape[1] and isinstance(x, Tensor):
+            tokens = projection.flatten(0, 1).expand(len(x), -1, -1) @ x.mT
+            return marks @ tokens.unflatten(1, (self.heads, -1))
+        # Few landmarks are cheaper to carry into the tokens' space than the reverse.
+        return ((marks @ projection).flatten(1, 2) @ x.mT).unflatten(1, (self.heads, -1))
+
+    def _queries(self, x: Tensor, mask: Tensor | None, marks: _Landmarks) -> Tensor:
+        if self.num_landmarks == 1:
+            shares = marks.key.new_ones(x.shape[0], 1, 1, x.shape[1])
+        else:
+            scores = self._scores(marks.key, self._projections()[0], x)
+            shares = (scores if marks.bias is None else scores + marks.bias).softmax(dim=-2)
+        shares = shares if mask is None else shares * mask[:, None, None]
+        return shares.expand(-1, self.heads, -1, -1).mT
+
+    def _factors(self, x: Tensor, mask: Tensor | None, marks: _Landmarks) -> Factors:
+        scores = self._scores(marks.query, self._projections()[1], x)
         if mask is not None:
-            last = last.masked_fill(~mask[:, None, None], lowest)
-        keys = last.softmax(dim=-1)
-        queries, middle = first.softmax(dim=-2), middle.softmax(dim=-2).mT
-        if mask is not None:
-            queries = queries * mask[:, None, None]
-        if filled is not None:
-            middle = middle * filled
-        return Factors(queries.mT, self._pseudo_inverse(middle), keys)
+            scores = scores.masked_fill(~mask[:, None, None], torch.finfo(scores.dtype).min)
+        return Factors(self._queries(x, mask, marks), marks.inverse, scores.softmax(dim=-1))
 
     def _pseudo_inverse(self, matrix: Tensor) -> Tensor:
         """Iterate as the library does, but from each sample's own scale."""

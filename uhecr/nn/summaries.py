@@ -6,7 +6,7 @@ The first three features are a unit vector, and the others are scaled to about u
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor, distributed, nn
 from torch.nn import functional
 
 from uhecr.geometry.directions import to_angles
@@ -14,35 +14,54 @@ from uhecr.geometry.healpix import pixel_of
 from uhecr.nn.nystrom import NystromAttention
 from uhecr.nn.waves import ParticleEmbedding
 
-_HEAD_SIZE = 16
+HEAD_SIZE, CONTEXT = 16, 128
+_BLOCKS = 3
 
 
 def _normalised(tokens: Tensor) -> Tensor:
     return functional.layer_norm(tokens, tokens.shape[-1:])
 
 
-class AttentionSummary(nn.Module):
-    """A Nyströmformer whose last layer is averaged over the particles.
+def pooling_layer(width: int, heads: int, landmarks: int) -> NystromAttention:
+    """Return a layer without residual path, so that all that leaves it has passed its attention."""
+    layer = NystromAttention(width, HEAD_SIZE, heads, landmarks, residual=False)
+    layer.to_out = nn.Identity()  # a linear layer follows anyway
+    with torch.no_grad():  # sharper at the start, so that the heads differ
+        layer.to_qkv.weight[: 2 * heads * HEAD_SIZE] *= 2
+    return layer
 
-    That layer has no residual path, so all that leaves it has passed through its attention. In
-    training, noise is added to the pooled values in proportion to the value weights. A head can
-    then raise its signal over the noise only by attending to the particles that inform it.
-    """
+
+def to_context(size: int) -> nn.Sequential:
+    """Return the perceptron that turns a summary into a flow's context."""
+    return nn.Sequential(nn.Linear(size, CONTEXT), *(Residual(CONTEXT) for _ in range(_BLOCKS)))
+
+
+def running_scale(excess: Tensor, variance: Tensor, training: bool) -> Tensor:
+    """Return the typical size of ``excess`` (sky, feature); in training, update ``variance``."""
+    if training:
+        with torch.no_grad():
+            sums = functional.pad(excess.square(), (0, 1), value=1).sum(dim=0)
+            if distributed.is_available() and distributed.is_initialized():
+                distributed.all_reduce(sums)
+            if (squares := sums[:-1] / sums[-1]).isfinite().all():
+                variance.lerp_(squares, 0.05 if variance.any() else 1.0)
+    return torch.where(variance > 0, variance + 1e-10, 1).sqrt()
+
+
+class AttentionSummary(nn.Module):
+    """A plain Nyströmformer: each layer updates the tokens, and the last is averaged over them."""
 
     def __init__(
-        self, embedding: ParticleEmbedding, depth: int, heads: int, landmarks: int, noise: float
+        self, embedding: ParticleEmbedding, depth: int, heads: int, landmarks: int
     ) -> None:
         super().__init__()
-        self.embedding, self.noise, self.size = embedding, noise, heads * _HEAD_SIZE
+        self.embedding, self.size = embedding, heads * HEAD_SIZE
         width = len(embedding.waves)
-        layers = [
-            NystromAttention(width, _HEAD_SIZE, heads, landmarks, residual=False)
-            for _ in range(depth)
+        early = [
+            NystromAttention(width, HEAD_SIZE, heads, landmarks, residual=False)
+            for _ in range(depth - 1)
         ]
-        layers[-1].to_out = nn.Identity()  # a linear layer follows anyway
-        with torch.no_grad():  # sharper at the start, so that the heads differ
-            layers[-1].to_qkv.weight[: 2 * self.size] *= 2
-        self.layers = nn.ModuleList(layers)
+        self.layers = nn.ModuleList([*early, pooling_layer(width, heads, landmarks)])
         self.perceptrons = nn.ModuleList(Residual(width) for _ in range(depth - 1))
 
     def forward(self, particles: Tensor, mask: Tensor) -> Tensor:
@@ -52,11 +71,6 @@ class AttentionSummary(nn.Module):
         for layer, perceptron in zip(early, self.perceptrons, strict=True):
             tokens = _normalised(perceptron(tokens + layer(tokens, mask)))
         return last(tokens, mask, pooled=True)
-
-    def noisy(self, summary: Tensor) -> Tensor:
-        """Add the noise of training to a summary."""
-        to_value = self.layers[-1].get_parameter("to_qkv.weight").chunk(3)[2]
-        return summary + self.noise * to_value.norm(dim=-1) * torch.randn_like(summary)
 
 
 class Residual(nn.Sequential):

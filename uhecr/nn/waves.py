@@ -10,11 +10,12 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from uhecr._simd import kernel, sincos32
-from uhecr._tiles import COLUMNS, aligned, multiply
+from uhecr._tiles import COLUMNS, FEW_COLUMNS
+from uhecr.nn import wave_kernels
 
 # The waves are stored at a third of unit size, so that the optimizer moves them faster.
 _DIRECTION_FREQUENCY, _OTHER_FREQUENCY, _START = 6.0, 1.5, 1 / 3
+_PHASE_PACE = 6.0
 
 
 class ParticleEmbedding(nn.Module):
@@ -32,20 +33,30 @@ class ParticleEmbedding(nn.Module):
         self.waves = nn.Parameter(_START * torch.randn(width, len(frequency)))
         self.phases = nn.Parameter(2 * math.pi * torch.rand(width))
 
-    def forward(self, particles: Tensor) -> Tensor:
-        """Return tokens (sky, particle, width)."""
-        return functional.linear(particles, self.waves * self.frequency, self.phases).sin()
+    def forward(self, particles: Tensor, change: Tensor | None = None) -> Tensor:
+        """Return tokens (sky, particle, width).
 
-    def implicit(self, particles: Tensor) -> "Tensor | ImplicitTokens":
+        ``change`` (sky, feature + 1, width) is added to the waves and the phases, sky by sky.
+        """
+        return (functional.pad(particles, (0, 1), value=1) @ self._all_waves(change)).sin()
+
+    def implicit(
+        self, particles: Tensor, change: Tensor | None = None
+    ) -> "Tensor | ImplicitTokens":
         """Return the tokens, if that is faster as an object that only matrices can multiply."""
         plain = particles.is_cpu and particles.dtype == torch.float32
-        # Attributions need the gradient by the particles, and attention capture the tokens.
-        watched = particles.requires_grad or torch.overrides.has_torch_function([particles])
-        fits = particles.shape[1] >= COLUMNS and len(self.waves) % COLUMNS == 0
-        if plain and fits and not watched:
-            waves = torch.cat([(self.waves * self.frequency).T, self.phases[None]])
-            return ImplicitTokens(functional.pad(particles, (0, 1), value=1), waves)
-        return self(particles)
+        fits = particles.shape[1] >= COLUMNS and len(self.waves) % FEW_COLUMNS == 0
+        if plain and fits and not particles.requires_grad:  # as they do in attributions
+            particles, waves = functional.pad(particles, (0, 1), value=1), self._all_waves(change)
+            skies = max(len(particles), len(waves))
+            return ImplicitTokens(particles.expand(skies, -1, -1), waves.expand(skies, -1, -1))
+        return self(particles, change)
+
+    def _all_waves(self, change: Tensor | None) -> Tensor:
+        waves = torch.cat([(self.waves * self.frequency).T, self.phases[None]])[None]
+        if change is None:
+            return waves
+        return waves + change * functional.pad(self.frequency, (0, 1), value=_PHASE_PACE)[:, None]
 
 
 class ImplicitTokens:
@@ -56,7 +67,7 @@ class ImplicitTokens:
 
     def __init__(self, particles: Tensor, waves: Tensor, transposed: bool = False) -> None:
         self._particles, self._waves, self._transposed = particles, waves, transposed
-        self.shape = (*particles.shape[:2], waves.shape[1])
+        self.shape = (*particles.shape[:2], waves.shape[-1])
         self.dtype, self.device = particles.dtype, particles.device
 
     @property
@@ -65,7 +76,16 @@ class ImplicitTokens:
         return ImplicitTokens(self._particles, self._waves, not self._transposed)
 
     def __rmatmul__(self, matrix: Tensor) -> Tensor:
+        matrix = matrix.expand(self.shape[0], -1, -1)
         return _Product.apply(matrix, self._waves, self._particles, self._transposed)
+
+    def attend(self, probes: Tensor, mask: Tensor | None) -> Tensor:
+        """Return ``(probes @ x.mT).softmax(-1) @ x`` over the valid tokens, in one pass."""
+        rows = probes.shape[1]
+        probes = functional.pad(probes, (0, 0, 0, -rows % FEW_COLUMNS))
+        mask = torch.ones(self.shape[:2], dtype=torch.bool) if mask is None else mask
+        probes = probes.expand(self.shape[0], -1, -1)
+        return _Attention.apply(probes, self._waves, self._particles, mask)[:, :rows]
 
 
 class _Product(torch.autograd.Function):
@@ -85,13 +105,34 @@ class _Product(torch.autograd.Function):
         by_matrix, by_waves = _gather(waves, particles, *pair)
         if not ctx.flip and ctx.needs_input_grad[0]:
             by_matrix = _project(waves, particles, upstream)
-        return by_matrix if ctx.needs_input_grad[0] else None, by_waves.sum(dim=0), None, None
+        return by_matrix if ctx.needs_input_grad[0] else None, by_waves, None, None
+
+
+class _Attention(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, probes: Tensor, waves: Tensor, particles: Tensor, mask: Tensor) -> Tensor:
+        means, weights = (
+            probes.new_empty(probes.shape),
+            probes.new_empty(*mask.shape, len(probes[0])),
+        )
+        _for_each_sky(wave_kernels.attend, waves, particles, probes, mask, weights, means)
+        ctx.save_for_backward(waves, particles, probes, weights, means)
+        return means
+
+    @staticmethod
+    @torch.autograd.function.once_differentiable
+    def backward(ctx: Any, upstream: Tensor) -> Any:
+        *saved, means = ctx.saved_tensors
+        overlaps = (upstream * means).sum(dim=-1)
+        gradients = upstream.new_zeros(upstream.shape), upstream.new_zeros(saved[0].shape)
+        _for_each_sky(wave_kernels.attend_backward, *saved, upstream, overlaps, *gradients)
+        return *gradients, None, None
 
 
 def _project(waves: Tensor, particles: Tensor, probes: Tensor) -> Tensor:
     """Return ``probes @ tokens.mT``."""
     product = probes.new_empty(*probes.shape[:2], particles.shape[1])
-    _for_each_sky(_project_sky, waves, particles, probes, product)
+    _for_each_sky(wave_kernels.project, waves, particles, probes, product)
     return product
 
 
@@ -99,65 +140,21 @@ def _gather(
     waves: Tensor, particles: Tensor, weights: Tensor, probes: Tensor
 ) -> tuple[Tensor, Tensor]:
     """Return ``weights @ tokens``, and the gradient of its scalar product with any ``probes``."""
-    product = weights.new_zeros(*weights.shape[:2], waves.shape[1])
-    gradient = waves.new_zeros(len(weights), *waves.shape)
-    _for_each_sky(_gather_sky, waves, particles, weights, probes, product, gradient)
+    product = weights.new_zeros(*weights.shape[:2], waves.shape[-1])
+    gradient = waves.new_zeros(waves.shape)
+    _for_each_sky(wave_kernels.gather, waves, particles, weights, probes, product, gradient)
     return product, gradient
 
 
 def _for_each_sky(function: Callable[..., None], *tensors: Tensor) -> None:
-    waves, *arrays = (tensor.detach().contiguous().numpy() for tensor in tensors)
+    arrays = [tensor.detach().contiguous().numpy() for tensor in tensors]
 
     def work(skies: np.ndarray) -> None:
         for sky in skies:
-            function(waves, *(array[sky] for array in arrays))
+            function(*(array[sky] for array in arrays))
 
     first, *rest = np.array_split(np.arange(len(arrays[0])), torch.get_num_threads())
     with ThreadPoolExecutor(max(1, len(rest))) as pool:
         others = pool.map(work, rest)
         work(first)
         list(others)
-
-
-@kernel()
-def _project_sky(
-    waves: np.ndarray, particles: np.ndarray, probes: np.ndarray, product: np.ndarray
-) -> None:
-    x, tokens = aligned(len(waves), COLUMNS), aligned(waves.shape[1], COLUMNS)
-    flat = tokens.ravel()
-    for start in range(0, len(particles), COLUMNS):
-        start = min(start, len(particles) - COLUMNS)
-        for i in range(COLUMNS):
-            for k in range(len(waves)):
-                x[k, i] = particles[start + i, k]
-        multiply(waves.T, x, tokens, False)
-        for i in range(len(flat)):
-            flat[i] = sincos32(flat[i])[0]
-        multiply(probes, tokens, product[:, start : start + COLUMNS], False)
-
-
-@kernel()
-def _gather_sky(
-    waves: np.ndarray,
-    particles: np.ndarray,
-    weights: np.ndarray,
-    probes: np.ndarray,
-    product: np.ndarray,
-    gradient: np.ndarray,
-) -> None:
-    tokens, slopes = aligned(COLUMNS, waves.shape[1]), aligned(COLUMNS, waves.shape[1])
-    flat, flat_slopes = tokens.ravel(), slopes.ravel()
-    for start in range(0, len(particles), COLUMNS):
-        x, some = particles[start : start + COLUMNS], weights[:, start : start + COLUMNS]
-        size = len(x) * waves.shape[1]
-        multiply(x, waves, tokens, False)
-        if len(probes):
-            multiply(some.T, probes, slopes, False)
-            for i in range(size):
-                flat[i], cosine = sincos32(flat[i])
-                flat_slopes[i] *= cosine
-            multiply(x.T, slopes, gradient, True)
-        else:
-            for i in range(size):
-                flat[i] = sincos32(flat[i])[0]
-        multiply(some, tokens, product, True)

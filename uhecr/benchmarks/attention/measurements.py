@@ -41,12 +41,14 @@ def measure_attention(model: Any, skies: xr.Dataset, size: Size, seed: int) -> R
     if has_likelihood(model):
         isotropic = replace(scenario, signal_fraction=0.0).sample(few.sizes["sky"], seed + 1)
         runs["isotropic"], results["sources"] = (model, isotropic), scenario.sources
-        if "source" in skies:
-            results["best_classifier"] = _best_classifier(model, skies.isel(sky=slice(size.limit)))
-            results["images"] = _images(scenario, skies)
+    labelled = has_likelihood(model) and "source" in skies
     found: dict[str, Results] = defaultdict(dict)
     for name, (network, part) in runs.items():
         attention, angles = last_attention(network, part), (part["l"], part["b"])
+        if labelled and name == "trained":
+            first = skies.isel(sky=slice(size.limit))
+            results["best_classifier"] = _best_classifier(scenario, first, attention[: size.limit])
+            results["images"] = _images(scenario, skies)
         heads = interpret.head_summary(attention, *angles, results.get("sources"))
         heads["negative_tokens"] = attention["negative_share"].reset_coords(drop=True)
         found["heads"][name], found["maps"][name] = heads, interpret.sky_map(attention, *angles)
@@ -61,10 +63,11 @@ def measure_attention(model: Any, skies: xr.Dataset, size: Size, seed: int) -> R
     }
 
 
-def _best_classifier(model: Any, skies: xr.Dataset) -> xr.Dataset:
+def _best_classifier(
+    scenario: simulate.SkyScenario, skies: xr.Dataset, attention: xr.DataArray
+) -> xr.Dataset:
     """The AUC of the exact signal probabilities, and of the attention on the same skies."""
-    scenario, attention = model.scenario, last_attention(model, skies).mean("head")
-    scores: dict[str, Any] = {"attention": attention, "prior": [], "truth": []}
+    scores: dict[str, Any] = {"attention": attention.mean("head"), "prior": [], "truth": []}
     for k in range(skies.sizes["sky"]):
         sky = skies.isel(sky=k)
         likelihood = simulate.SkyLikelihood(scenario, sky)

@@ -47,7 +47,7 @@ class Options:
     """Use the package's network, and train nothing."""
     skies: int | None = None
     """Training skies, in place of the preset's number."""
-    depth: int = 1
+    depth: int = 2
     """Attention layers."""
     directions: Literal["sky", "local", "both"] = "sky"
     """The network's input: Galactic directions, zenith and azimuth, or both."""
@@ -58,7 +58,10 @@ class Options:
         if self.data and self.real:
             raise ValueError("--real makes its own scenario, and so cannot be combined with --data")
         if self.pretrained:
-            changed = (self.depth, self.directions) != (1, "sky") or self.preset == "paper"
+            changed = (self.depth, self.directions) != (
+                Options.depth,
+                "sky",
+            ) or self.preset == "paper"
             if changed or self.data or self.skies:
                 raise ValueError("--pretrained takes no options of the training")
             return _PRETRAINED

@@ -46,7 +46,7 @@ def run(options: Options) -> None:
         if options.pretrained:
             model, history = study.pretrained("sky", shipped)
         else:
-            model, history = train("sky", "attention", n_skies=n_skies)
+            model, history = train("sky", "steered", n_skies=n_skies)
         study.say("Measuring the attention")
         results = {"history": history} | measurements.measure_attention(model, skies, size, seed)
         study.say("Measuring the posterior")

@@ -64,7 +64,7 @@ def _run_nystrom(
     output, factors = layer.forward(x, mask, return_attn_matrices=True, **options)
     if return_attn or return_attn_matrices:
         output = output, factors if return_attn_matrices else factors[0] @ factors[1] @ factors[2]
-    return output, NystromWeights(layer, x, mask, factors)
+    return output, NystromWeights(layer, x, mask, factors, options.get("query_shift"))
 
 
 def _without(head: int, heads: Tensor) -> Tensor:

@@ -184,11 +184,16 @@ class NystromWeights(AttentionWeights):
     approximate = True
 
     def __init__(
-        self, layer: torch.nn.Module, x: Tensor, mask: Tensor | None, factors: Sequence[Tensor]
+        self,
+        layer: torch.nn.Module,
+        x: Tensor,
+        mask: Tensor | None,
+        factors: Sequence[Tensor],
+        query_shift: Tensor | None = None,
     ) -> None:
         tokens = x.shape[1]
-        self._describe(x, (len(x), factors[0].shape[1], tokens, tokens), mask, None, True)
-        self._layer, self._x = layer, x
+        self._describe(factors[0], (*factors[0].shape[:2], tokens, tokens), mask, None, True)
+        self._layer, self._x, self._shift = layer, x, query_shift
         first, self._inverse, last = (factor.to(self.dtype) for factor in factors)
         self._first, self._last = first[:, :, -tokens:], last[..., -tokens:]
 
@@ -199,8 +204,8 @@ class NystromWeights(AttentionWeights):
         return (votes[:, None, None] @ self._first @ self._inverse @ self._last)[:, :, 0]
 
     def _projected(self) -> Tensor:
-        weight = self._layer.get_parameter("to_qkv.weight").unflatten(0, (3, self.shape[1], -1))
-        return torch.einsum("bnd,khed->kbhne", self._x, weight)
+        projected = self._layer.get_parameter("to_qkv.weight") @ self._x.mT
+        return projected.unflatten(1, (3, self.shape[1], -1)).movedim(1, 0).mT
 
     def value_norms(self) -> Tensor:
         self.values = self._projected()[2]
@@ -208,4 +213,5 @@ class NystromWeights(AttentionWeights):
 
     def exact(self) -> AttentionWeights:
         query, key, _ = self._projected()
+        query = query if self._shift is None else query + self._shift[:, :, None]
         return DotProductWeights(query, key, keys=self.keys)
