@@ -56,9 +56,11 @@ def _clear_up(path: Path) -> None:
 
 
 @contextmanager
-def staged_file(path: Path) -> Iterator[Path]:
+def staged_file(path: PathLike, overwrite: bool = True) -> Iterator[Path]:
     """Yield a temporary name that replaces ``path`` if the block succeeds."""
-    with exclusive(path, wait=True):
+    with exclusive(path := Path(path).expanduser(), wait=True):
+        if path.exists() and not overwrite:
+            raise FileExistsError(f"{path} exists; pass overwrite=True to replace it")
         yield (stage := _sibling(path, "partial"))
         stage.replace(path)
 

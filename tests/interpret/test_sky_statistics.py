@@ -41,6 +41,16 @@ def test_map_follows_the_papers_definition_into_fits(rng, tmp_path):
     assert len(plot.attention_maps(result).axes) == 3
 
 
+def test_a_map_is_written_to_the_home_folder_and_not_replaced(rng, tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    result = interpret.sky_map(rng.random((2, 30)), *isotropic(rng, 2, 30), nside=1).attention
+    data.write_fits(result, "~/map.fits")
+    written = (tmp_path / "map.fits").read_bytes()
+    with pytest.raises(FileExistsError, match="overwrite=True"):
+        data.write_fits(2 * result, "~/map.fits")
+    assert (tmp_path / "map.fits").read_bytes() == written
+
+
 def test_planted_heads_are_located(rng):
     l, b = isotropic(rng, 60, 500)
     sources = physics.make_catalogue(["a", "b"], [70, 250], [40, -20], [1, 1], [1, 1])

@@ -1,6 +1,5 @@
 """Results as CSV files."""
 
-from pathlib import Path
 from typing import Any
 
 import xarray as xr
@@ -18,10 +17,8 @@ def write_csv(result: xr.Dataset, path: PathLike, overwrite: bool = False) -> No
         runs = isinstance(cell, str) and cell.lstrip().startswith(("=", "+", "-", "@"))
         return f"'{cell}" if runs else cell
 
-    if (path := Path(path).expanduser()).exists() and not overwrite:
-        raise FileExistsError(f"{path} exists; pass overwrite=True to replace it")
     table = result.to_dataframe().reset_index()
     text = table.select_dtypes(exclude=["number", "bool"])
     table[text.columns] = text.map(as_text)
-    with staged_file(path) as stage:
+    with staged_file(path, overwrite) as stage:
         table.rename(columns=as_text).to_csv(stage, index=False)

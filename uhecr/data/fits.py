@@ -1,7 +1,5 @@
 """Sky maps as HEALPix FITS files."""
 
-from pathlib import Path
-
 import numpy as np
 import xarray as xr
 
@@ -22,8 +20,6 @@ def write_fits(maps: xr.DataArray | xr.Dataset, path: PathLike, overwrite: bool 
         )
     if not np.array_equal(maps["pixel"], np.arange(12 * int(maps["nside"]) ** 2)):
         raise ValueError("a map must hold all its pixels, in order; mask with .where(...) instead")
-    if Path(path).exists() and not overwrite:
-        raise FileExistsError(f"{path} exists; pass overwrite=True to replace it")
     columns = {}
     for name, values in maps.items():
         if "pixel" in values.dims:
@@ -31,6 +27,6 @@ def write_fits(maps: xr.DataArray | xr.Dataset, path: PathLike, overwrite: bool 
             for index in np.ndindex(values.shape[:-1]):
                 suffix = "".join(f"_{dim}{k}" for dim, k in zip(values.dims, index, strict=False))
                 columns[f"{name}{suffix}"] = values.values[index]
-    with staged_file(Path(path)) as stage:
+    with staged_file(path, overwrite) as stage:
         table = np.array(list(columns.values()), float)
         write_maps(str(stage), table, list(columns), maps["ordering"].item(), maps["frame"].item())

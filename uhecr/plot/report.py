@@ -22,7 +22,7 @@ class Report:
     """
 
     def __init__(self, title: str, folder: PathLike) -> None:
-        self.title, self.folder = title, Path(folder)
+        self.title, self.folder = title, Path(folder).expanduser()
         self._blocks: list[dict[str, Any]] = []
 
     def heading(self, text: str) -> None:
