@@ -21,6 +21,17 @@ def test_smoke_study_on_an_observed_list(scenario, tmp_path):
     assert models.load(options.folder / "models/sky").scenario.n_particles == 500
     assert "The real sky" in (options.folder / "report.html").read_text()
 
+    heads = results["heads"]
+    heads["p_value"][:], heads["overlap_high"][:] = 0.01, 0
+    heads["concentration_high"].loc[{"run": "untrained"}] = 0.001
+    for focused, verdict in ((8, "agree"), (5, "in part"), (0, "disagree")):
+        # The others are measurably, but only slightly, less flat than untrained heads.
+        heads["concentration_low"].loc[{"run": "trained"}] = [0.6] * focused + [0.02] * (
+            8 - focused
+        )
+        assert findings.claims(results)[0]["Verdict"] == verdict
+    assert findings.claims(results)[1]["Verdict"] == "undecided"
+
     for lead, verdict in ((0.1, "agree"), (-0.1, "disagree")):
         results["attributions"]["lead_low"][:] = results["attributions"]["lead_high"][:] = lead
         assert findings.claims(results)[-1]["Verdict"] == verdict

@@ -9,19 +9,22 @@ from uhecr.benchmarks.study import Results, quote
 
 # A peak nearer to a source than one pixel of the map cannot be told from it.
 _PIXEL = 7.3
+# A head has a region if its attention leaves out, in effect, this share of the visible sky.
+_CONCENTRATION = 0.25
 
 
-def _row(claim: str, evidence: str, holds: bool, fails: bool) -> dict[str, str]:
-    verdict = "agree" if holds else "disagree" if fails else "undecided"
+def _row(
+    claim: str, evidence: str, holds: bool, fails: bool, neither: str = "undecided"
+) -> dict[str, str]:
+    verdict = "agree" if holds else "disagree" if fails else neither
     return {"Claim": claim, "Ours, with 95% interval": evidence, "Verdict": verdict}
 
 
 def claims(results: Results) -> list[dict[str, str]]:
     """Return the table of the paper's four claims, as far as the skies' labels allow."""
     heads, untrained = (results["heads"].sel(run=run) for run in ("trained", "untrained"))
-    focused = (heads["concentration_low"] > untrained["concentration_high"].max()) & (
-        heads["p_value"] <= 0.05
-    )
+    least = max(_CONCENTRATION, float(untrained["concentration_high"].max()))
+    focused = (heads["concentration_low"] > least) & (heads["p_value"] <= 0.05)
     others = heads["head"] != heads["other_head"]
     overlap = xr.Dataset(
         {n: heads[n].where(others).mean() for n in ("overlap", "overlap_low", "overlap_high")}
@@ -31,22 +34,28 @@ def claims(results: Results) -> list[dict[str, str]]:
     rows = [
         _row(
             "Each head specialises on a region",
-            f"{int(focused.sum())} of {total} heads are more concentrated than any untrained one; "
+            f"{int(focused.sum())} of {total} heads have a concentration over {least:.2f}; "
             f"mean overlap {quote(overlap, 'overlap')}, untrained {chance:.2f}",
             bool(focused.all()) and distinct,
-            not (distinct and focused.sum() > total / 2),
+            not (distinct and focused.any()),
+            "in part",
         )
     ]
 
     if "source_distance" in heads:
+        # A flat map has a highest pixel too, which means nothing.
+        heads = heads.isel(head=focused.values) if focused.any() else heads
+        total, decided = heads.sizes["head"], bool(focused.any())
         off, on = heads["source_distance_low"] > _PIXEL, heads["source_distance_high"] <= _PIXEL
         median = heads[["source_distance", "source_distance_low", "source_distance_high"]].median()
         evidence = (
-            f"{int(off.sum())} of {total} peaks lie over a pixel from every source; median "
-            f"distance {quote(median, 'source_distance', 0)}°"
+            f"{int(off.sum())} of {total} peaks{' of those heads' * decided} lie over a pixel from "
+            f"every source; median distance {quote(median, 'source_distance', 0)}°"
         )
         holds, fails = bool(off.sum() > total / 2), bool(on.sum() >= total / 2)
-        rows.append(_row("The peaks lie off the sources", evidence, holds, fails))
+        rows.append(
+            _row("The peaks lie off the sources", evidence, holds and decided, fails and decided)
+        )
     if "all_heads" not in results:
         return rows
 
@@ -95,9 +104,9 @@ def summary(results: Results) -> dict[str, Any]:
         paired, limit = (results["best_classifier"].sel(knowing=k) for k in ("attention", "prior"))
         reached = float((paired["auc"] - 0.5) / (limit["auc"] - 0.5))
         words.append(
-            f"On {limit.attrs['skies']:,} skies, the best classifier that does not know the field "
-            f"reaches {quote(limit, 'auc', 3)}, and attention {reached:.0%} of its excess "
-            "over chance."
+            f"On {limit.attrs['skies']:,} skies, the best classifier of single particles that does "
+            f"not know the field reaches {quote(limit, 'auc', 3)}, and attention {reached:.0%} of "
+            "its excess over chance."
         )
         numbers |= {"auc_limit": float(limit["auc"]), "share_of_limit": reached}
     words.append(

@@ -35,7 +35,7 @@ def maps(report: plot.Report, results: Results) -> None:
     found, heads = results["maps"], results["heads"].sel(run="trained")
     report.heading("Where the heads look")
     figure = plot.attention_maps(found.sel(run="trained"), results.get("sources"))
-    caption = f"The paper's Fig. 6, over {int(found['skies'].max()):,} skies."
+    caption = f"The paper's Fig. 6, for the last layer, over {int(found['skies'].max()):,} skies."
     if images := results.get("images"):
         for ax in figure.axes[:-1]:
             plot.mark_sources(
@@ -121,7 +121,8 @@ def separation(report: plot.Report, results: Results) -> None:
         labelled["The same, at the true coefficients"] = limit.sel(knowing="truth")
     report.table(
         [{"Score": name, "AUC": quote(r, "auc", 3)} for name, r in labelled.items()],
-        "Attention against the limit.",
+        "Attention against the limit. The probability over the prior judges each particle alone. "
+        "Attention can pass it, since the other particles tell something of the coefficients.",
     )
 
 
