@@ -20,7 +20,7 @@ SHOWER_LIMITS = (
 CONTROL_LIMITS = "A control of the symmetry study, which is not meant for predictions."
 SKY_LIMITS = (
     "Trained on a parametric simulator. Its posterior holds only if the catalogue, the base field "
-    "and the other settings of its scenario are true, and is slightly too wide."
+    "and the other settings of its scenario are true."
 )
 
 

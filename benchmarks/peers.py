@@ -62,24 +62,38 @@ def step(
     optimizer.step()
 
 
+def plain_sky() -> models.SkyNetwork:
+    """Return the network that the library's layer can express: one layer, and no steering."""
+    scenario = simulate.SkyScenario()
+    model = models.SkyNetwork(scenario, depth=1, landmarks=2, summary="attention")
+    training.fit(model, scenario, n_skies=640)
+    return model.eval()
+
+
 def sky_step() -> Result:
-    ours, skies = models.pretrained("sky"), simulate.SkyScenario().sample(64)
-    theirs, sets = stock.StockSky(copy.deepcopy(ours)), ours.examples(skies)
-    require_equal(ours.loss(sets[0]), theirs.loss(sets[0]), 0.02)
-    optimizers = _optimizer(ours.train(), 0), _optimizer(theirs.train(), 0)
+    peers = {
+        "one plain layer": (plain_sky(), stock.StockSky),
+        "two steered layers": (models.pretrained("sky"), stock.stored_tokens),
+    }
+    for name, (ours, peer) in peers.items():
+        theirs, sets = peer(copy.deepcopy(ours)), ours.examples(ours.scenario.sample(64))
+        require_equal(ours.loss(sets[0]), theirs.loss(sets[0]), 0.02)
+        optimizers = _optimizer(ours.train(), 0), _optimizer(theirs.train(), 0)
 
-    def stock_step() -> None:  # in pieces, which is faster than the whole batch
-        optimizers[1].zero_grad()
-        for first in range(0, 64, 4):
-            theirs.loss(sets[first : first + 4]).mean().backward()
-        optimizers[1].step()
+        def stock_step(
+            theirs: Any = theirs, sets: Any = sets, optimizer: Any = optimizers[1]
+        ) -> None:
+            optimizer.zero_grad()
+            for first in range(0, 64, 4):  # in pieces, which is faster than the whole batch
+                theirs.loss(sets[first : first + 4]).mean().backward()
+            optimizer.step()
 
-    works = partial(step, optimizers[0], ours.loss, sets[:]), stock_step
-    yield "Sky training step, 64 skies", *side_by_side(*works, repeats=3)
+        works = partial(step, optimizers[0], ours.loss, sets[:]), stock_step
+        yield f"Sky training step, 64 skies, {name}", *side_by_side(*works, repeats=3)
 
 
 def attention_maps() -> Result:
-    model = models.pretrained("sky")
+    model = plain_sky()
     skies, theirs = model.scenario.sample(1000), stock.StockSky(model)
 
     def ours(skies: Any) -> np.ndarray:

@@ -65,6 +65,13 @@ class StockSky(nn.Module):
         return np.where(occupied > 0, sums / occupied.clip(1), np.nan)
 
 
+def stored_tokens(model: models.SkyNetwork) -> models.SkyNetwork:
+    """Make a steered network use torch's operations alone. No library has such a layer."""
+    for embedding in model.summary.embeddings:
+        embedding.implicit = embedding.forward
+    return model
+
+
 def padded_batches(
     showers: xr.Dataset, targets: list[str], size: int = 128
 ) -> Iterator[list[Tensor]]:
