@@ -66,7 +66,7 @@ def plain_sky() -> models.SkyNetwork:
     """Return the network that the library's layer can express: one layer, and no steering."""
     scenario = simulate.SkyScenario()
     model = models.SkyNetwork(scenario, depth=1, landmarks=2, summary="attention")
-    training.fit(model, scenario, n_skies=640)
+    model.loss(model.examples(scenario.sample(16))[:])  # sets the scales of its summary
     return model.eval()
 
 
