@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from uhecr import interpret, models, training
+from uhecr import data, interpret, models, training
 from uhecr.benchmarks.attention import options as attention_options
 from uhecr.benchmarks.attention import steps as attention
 from uhecr.benchmarks.symmetry import options as symmetry_options
@@ -21,11 +21,15 @@ def test_the_symmetry_study_finds_the_symmetry_without_training(tmp_path):
 
 def test_the_attention_study_repeats_the_cards_scores(tmp_path):
     attention.run(attention_options.Options(pretrained=True, out=tmp_path))
-    summary = json.loads((tmp_path / "summary.json").read_text())
-    for name in ("auc", "posterior_error", "coverage_68"):
-        assert summary[name] == pytest.approx(
-            models.pretrained("sky").notes["scores"][name], abs=0.04
-        )
+    results = data.open_results(tmp_path / "results.zarr")
+    # These are fewer and other skies than the card's, so their intervals are the tolerance.
+    for score, result, name in (
+        ("auc", results["all_heads"].sel(run="trained"), "auc"),
+        ("posterior_error", results["contraction"], "total_error"),
+        ("coverage_68", results["calibration"].sel(credibility=0.68), "coverage"),
+    ):
+        low, high = result[f"{name}_low"], result[f"{name}_high"]
+        assert low < models.pretrained("sky").notes["scores"][score] < high < low + 0.1
 
 
 def test_the_auger_network_is_calibrated_and_takes_the_public_list(real_events):
