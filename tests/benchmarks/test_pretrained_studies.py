@@ -20,16 +20,19 @@ def test_the_symmetry_study_finds_the_symmetry_without_training(tmp_path):
 
 
 def test_the_attention_study_repeats_the_cards_scores(tmp_path):
-    attention.run(attention_options.Options(pretrained=True, out=tmp_path))
+    card = models.pretrained("sky").notes
+    seed = int(card["command"].split("--seed")[-1])  # so these are the first of the card's skies
+    attention.run(attention_options.Options(pretrained=True, seed=seed, out=tmp_path))
+    summary = json.loads((tmp_path / "summary.json").read_text())
     results = data.open_results(tmp_path / "results.zarr")
-    # These are fewer and other skies than the card's, so their intervals are the tolerance.
     for score, result, name in (
         ("auc", results["all_heads"].sel(run="trained"), "auc"),
         ("posterior_error", results["contraction"], "total_error"),
         ("coverage_68", results["calibration"].sel(credibility=0.68), "coverage"),
     ):
+        assert summary[score] == pytest.approx(card["scores"][score], abs=0.04)
         low, high = result[f"{name}_low"], result[f"{name}_high"]
-        assert low < models.pretrained("sky").notes["scores"][score] < high < low + 0.1
+        assert low < card["scores"][score] < high < low + 0.1
 
 
 def test_the_auger_network_is_calibrated_and_takes_the_public_list(real_events):
