@@ -118,3 +118,50 @@ def test_augers_lists(real_events, reference):
     assert [(real_events.energy >= e).sum() for e in (32, 40, 100)] == [2635, 1387, 35]
     assert (real_events.zenith < 60).sum() == 2040 and real_events.unix_time[0] == 1074514681
     assert data.read_events(reference / "auger/auger_catalogSD.csv").sizes["particle"] == 109
+
+
+LOCAL = "\n5.1 -0.5 50 0.2 6.1\n0.5 0.2 99 0.9 0.4\n3.0 -1.0 40 1.1 3.3"
+
+
+@pytest.mark.parametrize(
+    ("header", "options"),
+    [
+        ("ra dec E zenith azimuth", {"angle_unit": "rad"}),
+        ("ra dec E zenith azimuth", {"angle_unit": "Radians"}),
+        ("ra_deg dec_deg E zenith azimuth", {"angle_unit": "rad"}),
+        ("ra_deg dec_deg E zenith_radians azimuth_rad", {}),
+    ],
+)
+def test_local_angles_in_radians(header, options, read):
+    events = read(header + LOCAL, **options)
+    assert np.allclose(events.zenith, np.degrees([0.2, 0.9, 1.1]))
+    assert np.allclose(events.azimuth, np.degrees([6.1, 0.4, 3.3]))
+
+
+@pytest.mark.parametrize(
+    "header",
+    [
+        "ra_rad dec_rad E zenith azimuth",
+        "ra_deg dec_deg E zenith azimuth",
+        "ra_rad dec_rad E zenith_rad azimuth",
+    ],
+)
+def test_local_angles_that_could_be_radians_are_asked_for(header, read):
+    with pytest.raises(ValueError, match=r"(zenith|azimuth)' could hold degrees or radians"):
+        read(header + LOCAL)
+
+
+@pytest.mark.parametrize(("unit", "message"), [("Mlyr", "unknown unit"), ("deg", "no unit of")])
+def test_distances_in_other_units_are_refused(unit, message, read):
+    with pytest.raises(ValueError, match=message):
+        read(f"l;b;Distance [{unit}];Flux\n10;20;12;1", data.read_catalogue)
+
+
+@pytest.mark.parametrize("separator", [",", ";", "\t", " "])
+@pytest.mark.parametrize("error", ["#DIV/0!", "#N/A", "#NAME?", "#WERT!", "#¡REF!"])
+def test_a_spreadsheets_error_does_not_hide_its_row(error, separator, read):
+    rows = f"{error} 295.6 -31 50.9\n#NOTE! a comment\n#1 10 10 10\n2 30 12.5 100"
+    rows = rows.replace(" ", separator).replace(f"!{separator}a", "! a")
+    assert_expected(read(separator.join(["id", "ra", "dec", "E\n"]) + rows))
+    with pytest.raises(ValueError, match="line 2, column 'E': expected a number"):
+        read(separator.join(["E", "ra", "dec", "id\n"]) + rows)

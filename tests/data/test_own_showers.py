@@ -220,3 +220,15 @@ def test_fit_takes_a_plain_module(showers):
         model := Mine(), counted, targets=["count"], epochs=60, learning_rate=0.1, weight_decay=0
     )
     assert np.allclose(training.predict(model, counted).output[:, 0], counted["count"], atol=0.05)
+
+
+@pytest.mark.parametrize("unit", ["rad", "Radians"])
+@pytest.mark.parametrize("micro", ["us", "µs", "μs"])
+def test_hit_tables_state_units_as_people_write_them(unit, micro, tmp_path):
+    header = f"event,x [KM],y [km],signal,time [{micro}],zenith [{unit}],E [pev]"
+    rows = [f"1,{x},{y},5,{t},0.5,3000" for x, y, t in [(0, 0, 0), (1.2, 0, 2), (0, 1.2, 3)]]
+    (tmp_path / "hits.csv").write_text("\n".join([header, *rows]), "utf-8")
+    showers = data.read_showers(tmp_path / "hits.csv", units={"angle": "radian"})
+    assert np.allclose([showers.zenith, showers.energy], [[np.degrees(0.5)], [3]])
+    assert np.isclose(showers.time.max() - showers.time.min(), 3000)
+    assert np.isclose(showers.x.max(), 1200)

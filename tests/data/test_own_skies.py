@@ -65,3 +65,8 @@ def test_names_stay_text_in_csv(tmp_path):
     assert table["name"].tolist() == ["'=1+1", "Cen A, core"] and table["'=x"][0] == -1.5
     with pytest.raises(FileExistsError):
         data.write_csv(result, tmp_path / "a.csv")
+
+
+def test_zenith_angles_in_radians_beside_directions_in_degrees_are_refused():
+    with pytest.raises(ValueError, match="zenith could be degrees or radians"):
+        data.make_skies([40, 50, 60], [10, 200, 30], [0, 45, -5], zenith=[0.2, 0.9, 1.1])

@@ -17,6 +17,7 @@ from uhecr._files import PathLike
 from uhecr.data.own_showers import make_showers, showers_from_hits
 from uhecr.data.own_skies import make_skies
 from uhecr.data.tables import Column, read_columns
+from uhecr.data.units import spelled
 
 ARCHIVE_SUFFIXES = (".npz", ".h5", ".hdf5", ".hdf")
 MAX_ARCHIVE_BYTES = 2**33
@@ -40,7 +41,6 @@ _SHOWERS = {
 _TARGETS = ("energy", "xmax", "zenith", "azimuth")
 _KINDS = {"x": "position", "y": "position", "z": "position", "time": "time", "energy": "energy"}
 _KINDS |= {"zenith": "angle", "azimuth": "angle", "xmax": "depth"}
-_SPELLINGS = {"ev": "eV", "gev": "GeV", "tev": "TeV", "pev": "PeV", "eev": "EeV", "°": "deg"}
 _SKIES = {name: name for name in ("ra", "dec", "xmax", "zenith", "azimuth", "names")} | {
     "energy": "energy e",
     "l": "l glon",
@@ -79,8 +79,8 @@ def read_showers(
     units = dict(options.get("units") or {})
     for name, column in table.items():
         if name in _KINDS and column.unit:
-            unit = _SPELLINGS.get(column.unit, column.unit)
-            if units.setdefault(_KINDS[name], unit) != unit:
+            unit = spelled(column.unit)
+            if spelled(str(units.setdefault(_KINDS[name], unit))) != unit:
                 raise ValueError(f"column {column.name!r} states {unit}, not {units[_KINDS[name]]}")
     arrays = {name: _cells(name, column) for name, column in table.items()}
     numbered = {int(m[1]): n for n in arrays if (m := re.fullmatch(r"(?i)trace[ _]?(\d+)", n))}

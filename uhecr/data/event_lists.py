@@ -9,6 +9,7 @@ import xarray as xr
 from uhecr._files import PathLike
 from uhecr.data.schema import described
 from uhecr.data.tables import Column, read_columns
+from uhecr.data.units import SPELLINGS, could_be_radians, factor, spelled
 from uhecr.geometry.directions import equatorial_to_galactic, galactic_to_equatorial
 from uhecr.physics.catalogues import make_catalogue
 
@@ -36,13 +37,6 @@ _SOURCES = {
     "flux": "f flux weight",
 }
 _PAIRS = {("ra", "dec"): "equatorial", ("l", "b"): "galactic", ("longitude", "latitude"): None}
-_DEGREES = {
-    **dict.fromkeys(("deg", "degree", "degrees", "°"), 1.0),
-    **dict.fromkeys(("rad", "radian", "radians"), 180 / np.pi),
-    **dict.fromkeys(("h", "hour", "hours", "hourangle"), 15.0),
-}
-_EEV = {"ev": 1e-18, "gev": 1e-9, "tev": 1e-6, "pev": 1e-3, "eev": 1.0}
-_MPC = {"kpc": 1e-3, "mpc": 1.0, "gpc": 1e3}
 _ENERGY_RANGE = (0.01, 1000.0)  # EeV
 
 
@@ -97,12 +91,12 @@ def read_events(
     logarithmic = "energy" not in table or "log_energy" in (columns or {})
     energy = _energy(table["log_energy" if logarithmic else "energy"], logarithmic, energy_unit)
     values = _directions(table, angle_unit, frame) | {"energy": energy}
+    if "xmax" in table:
+        values["xmax"] = table["xmax"].numbers(optional=True)
+    values |= _local_angles(table, angle_unit)
     limits = {"xmax": (200, 2500), "zenith": (0, 90), "azimuth": (-360, 360)}
     for name, (low, high) in limits.items():
         if column := table.get(name):
-            values[name] = column.numbers(optional=True)
-            if name != "xmax":
-                values[name] *= _factor(column, _DEGREES, "rad" if angle_unit == "rad" else "deg")
             valid = ~((values[name] < low) | (values[name] > high))
             column.refuse_unless(valid, f"{name} from {low} to {high} {described(name)['units']}")
     # "UTC" may as well hold clock times, which are then left out.
@@ -133,7 +127,7 @@ def read_catalogue(
     for name in ("distance", "flux"):
         sizes[name] = table[name].numbers()
         table[name].refuse_unless(sizes[name] > 0, f"a positive {name}")
-    distance = sizes["distance"] * _factor(table["distance"], _MPC, "mpc")
+    distance = sizes["distance"] * _factor(table["distance"], "Mpc", "Mpc")
     labels = table["name"].cells if "name" in table else range(1, len(distance) + 1)
     labels = [" ".join(str(label).split()) for label in labels]
     return make_catalogue(labels, direction["l"], direction["b"], distance, sizes["flux"])
@@ -143,13 +137,30 @@ def _has_direction(found: Any) -> bool:
     return any(found >= set(pair) for pair in _PAIRS)
 
 
-def _factor(column: Column, factors: Mapping[str, float], default: str) -> float:
-    unit = (column.unit or default).lower()
-    if unit not in factors:
+def _factor(column: Column, ours: str, default: str) -> float:
+    unit = column.unit or default
+    if unit.lower() not in SPELLINGS:  # without its letter case, a prefix could mislead
+        raise ValueError(f"column {column.name!r} has the unknown unit {unit!r}; use {ours}")
+    return factor(unit, ours, f"column {column.name!r}")
+
+
+def _other_angles(unit: str) -> str:
+    """Return the unit of the angles beside a longitude in ``unit``, which may be hours."""
+    return "deg" if spelled(unit) == "hourangle" else unit
+
+
+def _local_angles(table: dict[str, Column], unit: str | None) -> dict[str, np.ndarray]:
+    columns = {name: table[name] for name in ("zenith", "azimuth") if name in table}
+    angles = {name: column.numbers(optional=True) for name, column in columns.items()}
+    unstated = [name for name, column in columns.items() if not (unit or column.unit)]
+    if unstated and could_be_radians(np.concatenate([angles[name] for name in unstated])):
+        name = columns[unstated[0]].name
         raise ValueError(
-            f"column {column.name!r} has the unit {unit!r}; expected one of {', '.join(factors)}"
+            f"column {name!r} could hold degrees or radians; state which in its name, as in "
+            f"'{name} [rad]', or pass angle_unit for all angles without a unit"
         )
-    return factors[unit]
+    default = _other_angles(unit or "deg")
+    return {name: angles[name] * _factor(columns[name], "deg", default) for name in columns}
 
 
 def _energy(column: Column, logarithmic: bool, unit: str | None) -> np.ndarray:
@@ -166,7 +177,7 @@ def _energy(column: Column, logarithmic: bool, unit: str | None) -> np.ndarray:
             f"columns={{'log_energy': {column.name!r}}}"
         )
     values = 10 ** values.clip(-99, 99) if logarithmic else values
-    energy = values * _factor(column, _EEV, unit or ("ev" if logarithmic else "eev"))
+    energy = values * _factor(column, "EeV", unit or ("eV" if logarithmic else "EeV"))
     hint = "" if unit or column.unit else " (for another unit, pass energy_unit)"
     column.refuse_unless((energy >= low) & (energy <= high), f"{low:g} to {high:g} EeV{hint}")
     return energy
@@ -199,9 +210,9 @@ def _directions(
                 f"column {longitude.name!r} could hold degrees or hours; pass angle_unit='deg' or "
                 "'hour'"
             )
-    default = (unit or longitude.unit or "deg").lower()
-    lon = lon * _factor(longitude, _DEGREES, default)
-    lat = lat * _factor(latitude, _DEGREES, "rad" if default.startswith("rad") else "deg")
+    default = unit or longitude.unit or "deg"
+    lon = lon * _factor(longitude, "deg", default)
+    lat = lat * _factor(latitude, "deg", _other_angles(default))
     longitude.refuse_unless(abs(lon) <= 360.01, "a longitude within ±360°")
     latitude.refuse_unless(abs(lat) <= 90.001, "a latitude within ±90°")
     given = lon % 360, lat.clip(-90, 90)

@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 
 from uhecr._files import PathLike
+from uhecr.data.units import SPELLINGS
 
 MAX_TABLE_BYTES = 2**29
 """Largest table that is read: 512 MiB, some ten million rows."""
@@ -18,10 +19,9 @@ MAX_TABLE_BYTES = 2**29
 _SEPARATORS = ("\t", ";", "|", ",", None)  # None is any run of white space
 _HEADER_LINES = 1000
 _BRACKETS = re.compile(r"[(\[{]\s*(.*?)\s*[)\]}]")
-_UNITS = (
-    "deg degree degrees ° rad radian radians h hour hours hourangle ev gev tev pev eev kpc mpc gpc "
-    "cm m km ns us µs vem"
-)
+# A spreadsheet's errors, such as #DIV/0!, #N/A and their translations, start a row and no comment.
+_COMMENT = re.compile(r"\s*(%|#(?!([¡¿]?[A-Z/0]+[!?]|N/[AD]|NV)([,;|\t]| +[-+.\d])))")
+_UNITS = {*SPELLINGS, "vem"}
 _GROUPED = r"[-+]?[1-9]\d?\d?(?:{}\d\d\d)+"  # thousands, set apart by a mark
 
 
@@ -75,7 +75,7 @@ def _meaning(name: str, aliases: Mapping[str, str]) -> tuple[str | None, str | N
         name = f"lge {logarithm[1]}"
     words = re.findall(r"[^\W_]+|°", _BRACKETS.sub(" ", name))
     notes = [note for note in _BRACKETS.findall(name) if note not in ("l", "b", "j2000", "icrs")]
-    if len(words) > 1 and words[-1] in _UNITS.split():
+    if len(words) > 1 and words[-1] in _UNITS:
         notes.append(words.pop())
         words = words[:-1] if words[-1] == "in" else words
     spelling = "".join(words)
@@ -177,7 +177,7 @@ def _text_columns(
     filled = [k for k, line in enumerate(lines) if line.strip(' \t;,|"-')]
     if long := [k for k in filled if len(lines[k]) > 100_000]:
         raise ValueError(f"{path}, line {long[0] + 1}: a line may have 100,000 characters")
-    content = [k for k in filled if not lines[k].lstrip().startswith(("#", "%"))]
+    content = [k for k in filled if not _COMMENT.match(lines[k])]
     candidates = [
         (k, separator, list(names or _header_cells(lines[k], separator)))
         for k in ([-1] if names else filled[:_HEADER_LINES])
@@ -213,7 +213,7 @@ def _to_columns(
     units: list[str | None] = [None] * len(header)
     if rows and not re.search(r"\d\b", re.sub(r"cm\^?2", "", " ".join(rows[0]))):
         stated = [cell.strip("[]() ").lower() for cell in rows[0]]
-        if set(stated) & set(_UNITS.split()):  # a row of units below the names
+        if set(stated) & _UNITS:  # a row of units below the names
             units, frame = [unit or None for unit in stated], frame.iloc[1:]
     # A comma is a decimal mark if some number shows it to be no separator of thousands.
     sample = frame.head(_HEADER_LINES).stack().str.strip()
