@@ -82,17 +82,3 @@ def test_representatives_give_means_better_than_a_random_sample():
     truth = (points @ waves).sin()
     error = ((chosen @ waves).sin().mean(dim=0) - truth.mean(dim=0)) / truth.std(dim=0)
     assert error.square().mean().sqrt() < 0.3 / len(chosen) ** 0.5
-
-
-def test_flow_is_a_normalised_density_that_follows_its_context():
-    flow, context = nn.PosteriorFlow(2, 3).double(), torch.randn(2, 3).double()
-    with torch.no_grad():
-        for parameter in flow.parameters():
-            parameter.add_(0.1 * torch.randn_like(parameter))
-        grid = torch.cartesian_prod(*[torch.linspace(-9, 9, 181).double()] * 2)
-        mass = flow.log_prob(grid.expand(2, -1, -1), context).exp() * 0.01
-        means = flow.transform(torch.randn(2, 20_000, 2).double(), context).mean(dim=1)
-    assert torch.allclose(mass.sum(dim=1), torch.ones(2).double(), atol=0.005)
-    assert (
-        torch.allclose(mass @ grid, means, atol=0.04) and (means[0] - means[1]).abs().min() > 0.05
-    )

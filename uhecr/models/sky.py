@@ -213,8 +213,7 @@ class SkyNetwork(nn.Module):
         excess, early = self._summarise(batch)
         scale = running_scale(excess, self.variance, self.training)
         contexts = [self.head(excess / scale), *early * self.training]
-        truth = batch["y"].repeat(len(contexts), 1)[:, None]
-        total = -self.flow.log_prob(truth, torch.cat(contexts)).view(len(contexts), -1).sum(dim=0)
+        total = self.flow.loss(batch["y"], contexts)
         if self.training and hasattr(self.summary, "layers"):
             to_value = self.summary.layers[-1].to_qkv.weight.chunk(3)[2]
             noise = self.settings["noise"] * to_value.norm(dim=-1) * torch.randn_like(excess)

@@ -13,7 +13,7 @@ import uhecr
 from uhecr._files import PathLike, digest, is_occupied, require_format, staged_folder, to_json
 from uhecr.models.registry import ARCHITECTURES, weight_bytes
 
-FORMAT = 1
+FORMAT = 2
 _ARCHITECTURES = tuple(ARCHITECTURES.values())
 _CARD, _WEIGHTS = "model.json", "weights.safetensors"
 

@@ -1,8 +1,12 @@
 """A conditional normalizing flow, on normflows."""
 
+from collections.abc import Sequence
+
 import normflows
 import torch
 from torch import Tensor, nn
+
+from uhecr.nn.tails import Tails
 
 
 class _ConditionalGaussian(normflows.flows.Flow):
@@ -37,7 +41,8 @@ class PosteriorFlow(nn.Module):
 
     A unit Gaussian passes through rational-quadratic spline couplings, which shape it, and then
     through an affine map, which places it and sets its covariance. A single parameter has
-    nothing to couple to, and stays Gaussian.
+    nothing to couple to. Training with :meth:`loss` also gives that Gaussian heavier tails, if a
+    few truths lie further out than the flow allows.
 
     Examples
     --------
@@ -61,6 +66,21 @@ class PosteriorFlow(nn.Module):
         self.flow = normflows.ConditionalNormalizingFlow(
             base, [*splines, _ConditionalGaussian(size, context)]
         )
+        self.tails = Tails()
+
+    def loss(self, parameters: Tensor, contexts: Sequence[Tensor]) -> Tensor:
+        """Return minus the log density (sample,) of ``parameters``, summed over some contexts.
+
+        In training the density is that without the tails, which adapt to the first context.
+        """
+        truth, rows = parameters.repeat(len(contexts), 1), torch.cat([*contexts])
+        if self.training:
+            base, log_determinant = self.flow.inverse_and_log_det(truth, rows)
+            self.tails.adapt(base[: len(parameters)])
+            log_density = log_determinant + self.flow.q0.log_prob(base)
+        else:
+            log_density = self.log_prob(truth[:, None], rows)
+        return -log_density.view(len(contexts), -1).sum(dim=0)
 
     def displacement(self, context: Tensor, other: Tensor) -> Tensor:
         """Return the squared distance between two contexts' centres, in the first one's widths.
@@ -74,9 +94,11 @@ class PosteriorFlow(nn.Module):
     def log_prob(self, parameters: Tensor, context: Tensor) -> Tensor:
         """Return the log density (sample, draw) of ``parameters`` (sample, draw, size)."""
         rows = context.repeat_interleave(parameters.shape[1], dim=0)
-        return self.flow.log_prob(parameters.flatten(0, 1), rows).view(parameters.shape[:2])
+        base, shaping = self.flow.inverse_and_log_det(parameters.flatten(0, 1), rows)
+        normal, tails = self.tails.inverse(base)
+        return (shaping + tails + self.flow.q0.log_prob(normal)).view(parameters.shape[:2])
 
     def transform(self, noise: Tensor, context: Tensor) -> Tensor:
         """Turn unit Gaussian ``noise`` (sample, draw, size) into draws from the density."""
         rows = context.repeat_interleave(noise.shape[1], dim=0)
-        return self.flow(noise.flatten(0, 1), rows).view(noise.shape)
+        return self.flow(self.tails(noise.flatten(0, 1))[0], rows).view(noise.shape)

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from uhecr._files import require_format, require_same, staged_file, to_json
 
-FORMAT = 1
+FORMAT = 2
 
 
 @dataclass
