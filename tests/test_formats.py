@@ -3,6 +3,8 @@
 from pathlib import Path
 
 import numpy as np
+import torch
+from scipy.stats import norm, qmc
 
 from uhecr import data, models, training
 
@@ -19,5 +21,12 @@ def test_format_1_dataset_model_and_result():
 
 def test_format_1_sky_network_gives_its_posterior():
     stored = data.open_results(FORMAT_1 / "sky-results.zarr")
-    posterior = models.load(FORMAT_1 / "sky").sample(stored["skies"].to_dataset(), 4)
-    assert np.allclose(posterior.coefficients, stored["posterior"]["coefficients"], atol=1e-3)
+    model, skies = models.load(FORMAT_1 / "sky"), stored["skies"].to_dataset()
+    # The numbers from which the stored draws were made.
+    noise = torch.tensor(norm.ppf(qmc.Sobol(len(model.targets), rng=0).random(4))).float()
+    with torch.no_grad():
+        context = model.context(model.examples(skies)[:])
+        draws = model.flow.transform(noise.repeat(len(context), 1, 1), context)
+    coefficients = model.scenario.from_standard(draws)[0].transpose(0, 2, 1)
+    assert np.allclose(coefficients, stored["posterior"]["coefficients"], atol=1e-3)
+    assert training.predict(model, skies).coefficients.notnull().all()

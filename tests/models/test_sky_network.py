@@ -123,3 +123,16 @@ def test_a_streamed_map_equals_the_map_of_all_attention(small, sharp, monkeypatc
     whole = interpret.sky_map(interpret.attention(sharp, skies), skies.l, skies.b, nside=2)
     streamed = interpret.attention_map(sharp, skies, nside=2)
     xr.testing.assert_allclose(streamed, whole.drop_vars("negative_share"))
+
+
+def test_truths_from_the_networks_own_posterior_pass_the_rank_tests():
+    scenario = simulate.SkyScenario(n_particles=20, **COARSE)
+    model, skies = (
+        models.SkyNetwork(scenario, summary="mean", width=8).eval(),
+        scenario.sample(4000),
+    )
+    with torch.no_grad():
+        context = model.context(model.examples(skies)[:])
+        truth = scenario.from_standard(model.flow.transform(torch.randn(4000, 1, 8), context))[0]
+    result = interpret.calibration(model.sample(skies, 64).coefficients.values, truth[:, 0])
+    assert result.joint_p_value > 1e-3 and result.p_value.min() > 1e-4

@@ -1,11 +1,12 @@
 """The network of arXiv:2505.21042, section 3: a Nyströmformer that conditions a flow."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 import torch
 import xarray as xr
-from scipy.stats import norm, qmc
+from scipy.stats import norm
 from torch import Tensor, nn
 
 from uhecr._arrays import Array, as_array, count
@@ -35,6 +36,15 @@ _DRAWS = 512
 _REFERENCE_SKY = 2**41  # its place in the sequence, beyond test and training skies
 _REFERENCE_SKIES, _REFERENCE_PARTICLES = 64, 2**18  # at most
 _MEAN_WIDTH = 3  # times the tokens' width, which gives that baseline the attention's cost
+
+
+def _generators(skies: xr.Dataset, seed: int) -> Iterator[np.random.Generator]:
+    """Yield for each sky a generator that its particles fix, in any order and with any padding."""
+    # Tests of calibration take shared or quasi-random numbers for faults of the posterior.
+    energy, b = (skies[name].transpose("sky", ...).values.astype("f4") for name in ("energy", "b"))
+    keys = np.sum([energy.view("u4"), b.view("u4")], axis=2, dtype="u8", where=~np.isnan(energy))
+    for key in keys.T.tolist():
+        yield np.random.default_rng([seed, *key])
 
 
 class SkyNetwork(nn.Module):
@@ -232,8 +242,8 @@ class SkyNetwork(nn.Module):
     ) -> xr.Dataset:
         """Draw from each sky's posterior.
 
-        All skies share one set of quasi-random numbers, so a sky's draws do not depend on the
-        others.
+        The draws are independent. The seed and a sky's own particles fix them, whatever the other
+        skies are.
 
         Returns
         -------
@@ -242,16 +252,13 @@ class SkyNetwork(nn.Module):
             inferred, and ``in_range``: whether the sky matches the scenario. A list without true
             coefficients that does not is refused.
         """
-        skies, size = as_skies(skies), len(self.targets)
-        uniform = qmc.Sobol(size, rng=seed).random_base2(
-            int(np.ceil(np.log2(count("draws", draws))))
-        )[:draws]
-        contexts, noise = self._contexts(skies, batch_size), norm.ppf(uniform.clip(1e-9, 1 - 1e-9))
+        skies, shape, parts = as_skies(skies), (count("draws", draws), len(self.targets)), []
+        generators = _generators(skies, count("seed", seed, minimum=0))
+        contexts = self._contexts(skies, batch_size)
         with evaluating(self), torch.no_grad():
-            parts = [
-                self.flow.transform(c.new_tensor(noise).repeat(len(c), 1, 1), c)
-                for c in contexts.split(32)
-            ]
+            for context in contexts.split(32):
+                noise = np.array([next(generators).standard_normal(shape) for _ in context])
+                parts.append(self.flow.transform(context.new_tensor(noise), context))
         coefficients, fraction = self.scenario.from_standard(torch.cat(parts))
         posterior = posterior_dataset(
             coefficients,
