@@ -37,12 +37,15 @@ def test_smoke_study_on_an_observed_list(scenario, tmp_path):
         assert findings.claims(results)[-1]["Verdict"] == verdict
 
 
-@pytest.mark.parametrize("labelled", [True, False])
-def test_study_on_another_simulators_skies(labelled, tmp_path):
-    skies = simulate.SkyScenario(n_particles=80, signal_fraction=0.3, degree=0).sample(60)
+@pytest.mark.parametrize(
+    ("labelled", "preset", "batch"), [(True, "smoke", 64), (False, "long", 256)]
+)
+def test_study_on_another_simulators_skies(labelled, preset, batch, tmp_path):
+    skies = simulate.SkyScenario(n_particles=80, signal_fraction=0.3, degree=0).sample(320)
     names = ["l", "b", "energy", "coefficients", *["is_signal"] * labelled]
     np.savez(tmp_path / "own.npz", **{name: skies[name] for name in names})
-    run(options := Options(preset="smoke", out=tmp_path / "study", data=tmp_path / "own.npz"))
+    run(options := Options(preset, out=tmp_path / "study", data=tmp_path / "own.npz", skies=256))
+    assert data.open(options.folder / "histories/sky.zarr").step[-1] == 256 // batch
     summary = json.loads((options.folder / "summary.json").read_text())
     assert ("auc" in summary) == labelled and "auc_limit" not in summary
     assert len(summary["claims"]) == (3 if labelled else 1)

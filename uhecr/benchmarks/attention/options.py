@@ -18,12 +18,15 @@ class Size:
     """Most skies for the best possible classifier."""
     draws: int = 200
     """Effective draws of an exact posterior."""
+    batch: int | None = None
+    """For each training step, in place of the default of ``fit``."""
 
 
 PRESETS = {
     "smoke": Size(training=256, test=50, exact=2, draws=50),
     "laptop": Size(training=240_000, test=1_000, exact=12),
     "paper": Size(training=1_000_000, test=1_000, exact=50),
+    "long": Size(training=3_000_000, test=1_000, exact=50, batch=256),
 }
 _PRETRAINED = Size(training=0, test=200, exact=2, limit=50, draws=50)
 
@@ -33,8 +36,9 @@ class Options:
     """Train a Nyströmformer and a flow to infer the Galactic deflections of simulated skies, and
     score its attention and its posterior against the exact likelihood."""
 
-    preset: Literal["smoke", "laptop", "paper"] = "laptop"
-    """Size of the study. 'paper' adds baselines, and skies that differ from the training."""
+    preset: Literal["smoke", "laptop", "paper", "long"] = "laptop"
+    """Size of the study. 'paper' adds baselines, and skies that differ from the training. 'long'
+    gives all its hours to one network."""
     seed: int = 0
     """Seed of the skies and of the training."""
     out: Path | None = None
@@ -58,11 +62,8 @@ class Options:
         if self.data and self.real:
             raise ValueError("--real makes its own scenario, and so cannot be combined with --data")
         if self.pretrained:
-            changed = (self.depth, self.directions) != (
-                Options.depth,
-                "sky",
-            ) or self.preset == "paper"
-            if changed or self.data or self.skies:
+            changed = (self.depth, self.directions) != (Options.depth, Options.directions)
+            if changed or self.preset in ("paper", "long") or self.data or self.skies:
                 raise ValueError("--pretrained takes no options of the training")
             return _PRETRAINED
         size = PRESETS[self.preset]

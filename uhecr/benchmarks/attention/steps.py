@@ -41,7 +41,7 @@ def run(options: Options) -> None:
             def build() -> models.SkyNetwork:
                 return models.SkyNetwork(source, summary=summary, **network)
 
-            return study.train(name, build, lambda: source, seed, **length)
+            return study.train(name, build, lambda: source, seed, batch_size=size.batch, **length)
 
         if options.pretrained:
             model, history = study.pretrained("sky", shipped)
