@@ -82,9 +82,9 @@ def measure_real(
 
     isotropic = replace(scenario, signal_fraction=0.0).sample(skies.sizes["sky"], seed + 1)
     statistics = {"exact": _log_evidence(scenario, real, isotropic, size.draws, seed)}
-    statistics["network"] = np.concatenate(
-        [model.sample(s, 64)["signal_fraction"].mean("draw") for s in (real, isotropic)]
-    )
+    # Enough draws that their noise is small beside the spread of isotropic skies.
+    fractions = (model.sample(s, 5 * size.draws)["signal_fraction"] for s in (real, isotropic))
+    statistics["network"] = np.concatenate([fraction.mean("draw") for fraction in fractions])
     evidence = {
         name: xr.Dataset(
             {"observed": v[0], "null": ("sky", v[1:]), "p_value": stats.p_value(v[0], v[1:])},
