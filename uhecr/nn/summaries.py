@@ -36,13 +36,18 @@ def to_context(size: int) -> nn.Sequential:
     return nn.Sequential(nn.Linear(size, CONTEXT), *(Residual(CONTEXT) for _ in range(_BLOCKS)))
 
 
+def over_processes(sums: Tensor) -> Tensor:
+    """Return ``sums`` added up over the processes of a distributed training, if there is one."""
+    if distributed.is_available() and distributed.is_initialized():
+        distributed.all_reduce(sums)
+    return sums
+
+
 def running_scale(excess: Tensor, variance: Tensor, training: bool) -> Tensor:
     """Return the typical size of ``excess`` (sky, feature); in training, update ``variance``."""
     if training:
         with torch.no_grad():
-            sums = functional.pad(excess.square(), (0, 1), value=1).sum(dim=0)
-            if distributed.is_available() and distributed.is_initialized():
-                distributed.all_reduce(sums)
+            sums = over_processes(functional.pad(excess.square(), (0, 1), value=1).sum(dim=0))
             if (squares := sums[:-1] / sums[-1]).isfinite().all():
                 variance.lerp_(squares, 0.05 if variance.any() else 1.0)
     return torch.where(variance > 0, variance + 1e-10, 1).sqrt()

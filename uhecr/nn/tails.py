@@ -2,7 +2,9 @@
 
 import normflows
 import torch
-from torch import Tensor, distributed
+from torch import Tensor
+
+from uhecr.nn.summaries import over_processes
 
 _MEMORY = 8192  # examples
 _HEAVIEST = 0.1
@@ -47,9 +49,7 @@ class Tails(normflows.flows.Flow):
         # The first two Laguerre polynomials: both average to zero over χ², and the second, to
         # first order, to the error of k whatever that of s.
         second = (q**2 - 2 * (d + 2) * q) / (2 * d * (d + 2)) + 0.5
-        sums = torch.stack([q / d - 1, second, torch.ones_like(q)]).sum(dim=1)
-        if distributed.is_available() and distributed.is_initialized():
-            distributed.all_reduce(sums)
+        sums = over_processes(torch.stack([q / d - 1, second, torch.ones_like(q)]).sum(dim=1))
         if (steps := sums[:2] / sums[2].clamp(min=_MEMORY)).isfinite().all():
             rise = (self.state[1] + steps[1]).clamp(0, _HEAVIEST) - self.state[1]
             self.state += torch.stack([steps[0] - rise * (d + 2) / 2, rise])
